@@ -1,0 +1,1 @@
+"""Timings beside other packages, and simulations too long for the test suite."""

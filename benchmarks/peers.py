@@ -1,0 +1,77 @@
+"""Run smoothjax and its peers on the same data, each in a fresh process."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.worker import ABSENT
+
+HERE = Path(__file__).parent
+PEERS = HERE.parent / ".peers/bin"
+
+
+class Case(NamedTuple):
+    title: str
+    task: str
+    data: Callable
+    """Gives X and y."""
+    peers: dict
+    """Each peer's name, and how many times faster smoothjax means to be, or None."""
+    error: Callable
+    """Maps (X, y, levels) to a function that scores an answer; lower is better."""
+    levels: tuple = (0.9,)
+
+
+def _command(contender):
+    if contender in ("conquer", "quantreg"):
+        rscript = os.environ.get("PEERS_RSCRIPT") or shutil.which("Rscript", path=PEERS)
+        return [rscript or "Rscript", HERE / "worker.R"]
+    python = os.environ.get("PEERS_PYTHON") or shutil.which("python", path=PEERS)
+    ours = contender.startswith("smoothjax") or not python
+    return [sys.executable if ours else python, HERE / "worker.py"]
+
+
+def _run(contender, task, folder):
+    command = _command(contender)
+    if not shutil.which(command[0]):
+        return None
+    done = subprocess.run(
+        [*command, contender, task, folder], check=False, stdout=subprocess.DEVNULL
+    )
+    if done.returncode == ABSENT:
+        return None
+    done.check_returncode()
+    return np.fromfile(folder / "result")
+
+
+def compare(case):
+    """One row for smoothjax, and one for each peer."""
+    X, y = case.data()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, array in {"X": X, "y": y, "levels": case.levels}.items():
+            np.asarray(array, float).tofile(folder / file)
+        results = {who: _run(who, case.task, folder) for who in ["smoothjax", *case.peers]}
+    score = case.error(X, y, case.levels)
+    for who, result in results.items():
+        if result is None:
+            print(f"Skipping {who}, which is not installed.", file=sys.stderr)
+            continue
+        first, warm, peak = result[:3]
+        yield {
+            "work": case.title,
+            "contender": who,
+            "warm ms": 1000 * warm,
+            "first s": first,
+            "peak / X": peak * 2**20 / X.nbytes,
+            "error": score(result[3:]),
+            "speed-up": None if who == "smoothjax" else warm / results["smoothjax"][1],
+            "target": case.peers.get(who),
+        }

@@ -1,0 +1,40 @@
+# The counterpart of worker.py for R's packages.
+args <- commandArgs(trailingOnly = TRUE)
+contender <- args[1]
+task <- args[2]
+path <- function(name) file.path(args[3], name)
+read <- function(name) readBin(path(name), "double", file.size(path(name)) / 8)
+
+if (!requireNamespace(contender, quietly = TRUE)) quit(status = 3)
+y <- read("y")
+levels <- read("levels")
+X <- matrix(read("X"), nrow = length(y), byrow = TRUE)
+
+call <- switch(contender,
+  conquer = switch(task,
+    smoothed = function() conquer::conquer(X, y, tau = levels)$coeff
+  ),
+  quantreg = switch(task,
+    smoothed = function() quantreg::rq.fit.pfn(cbind(1, X), y, tau = levels)$coefficients
+  )
+)
+
+megabytes <- function(field) {
+  as.numeric(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE))) / 1024
+}
+linux <- file.exists("/proc/self/clear_refs")
+times <- c()
+peak <- NaN
+while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times) < 20) {
+  if (length(times) < 4) invisible(gc())
+  if (linux) {
+    cat("5", file = "/proc/self/clear_refs")
+    before <- megabytes("VmRSS")
+  }
+  start <- Sys.time()
+  answer <- suppressWarnings(call())
+  times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+  if (linux) peak <- megabytes("VmHWM") - before
+}
+warm <- median(if (length(times) > 1) times[-1] else times)
+writeBin(c(times[1], warm, peak, as.vector(answer)), path("result"))

@@ -1,0 +1,82 @@
+"""Casting and checking that every layer shares."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Anything that `numpy.asarray` reads, or a JAX array or tracer.
+ArrayLike = Any
+PyTree = Any
+
+
+def is_traced(*trees: PyTree) -> bool:
+    """Whether any leaf belongs to a running jit, vmap or grad."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(value: ArrayLike) -> Any:
+    """An array for `value`, on the host unless it is JAX's already.
+
+    Python numbers stay as they are, so that they widen no other argument's type.
+    """
+    if isinstance(value, jax.Array) or type(value) in (int, float):
+        return value
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def direct_call(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """A context in which `dtype` is honoured, whatever JAX's x64 flag says. Not for tracers."""
+    return jax.enable_x64(True) if dtype == np.float64 else contextlib.nullcontext()
+
+
+def working_dtype(*arrays: ArrayLike) -> np.dtype:
+    """The float type that holds all of `arrays`, and is at least float32."""
+    return jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
+
+
+@jax.custom_jvp
+def fence(value: jax.Array) -> jax.Array:
+    """The identity, as a selection.
+
+    XLA's CPU back end moves the sums and products that feed a reduction into it, and stores each
+    of their operands; that makes `loss.mean()` five times slower. A selection ends the move, on
+    every JAX version, where `optimization_barrier` does not.
+    """
+    return jnp.where(jnp.isnan(value), jnp.nan, value)
+
+
+fence.defjvp(lambda primals, tangents: (fence(*primals), tangents[0]))
+
+
+def require(name: str, value: ArrayLike, holds: Callable[[Any], Any], wanted: str) -> None:
+    """Raise unless `holds` is true of every entry. A traced value cannot be read, and passes."""
+    if is_traced(value):
+        return
+    entries = np.asarray(value)
+    good = holds(entries)
+    if not good.all():
+        raise ValueError(f"{name} must be {wanted}, but got {entries[~good].flat[0]}.")
+
+
+def is_nonnegative(value: Any) -> Any:
+    return (value >= 0) & (value < np.inf)
+
+
+def is_level(value: Any) -> Any:
+    return (value > 0) & (value < 1)
+
+
+def is_label(value: Any) -> Any:
+    return (value == 1) | (value == 0) | (value == -1)
+
+
+def require_nonnegative(name: str, value: ArrayLike) -> None:
+    require(name, value, is_nonnegative, "finite and not negative")
+
+
+def require_level(name: str, value: ArrayLike) -> None:
+    require(name, value, is_level, "strictly between 0 and 1 (write 0.75 for 75%)")

@@ -1,0 +1,38 @@
+"""A base class for small objects that pass through jit, vmap and grad."""
+
+import copy
+from typing import Any, ClassVar, Self
+
+import jax
+
+
+class Node:
+    """A pytree. The attributes named in `leaves` may be traced; all others are static.
+
+    JAX rebuilds it without calling `__init__`, which is therefore free to check its arguments.
+    """
+
+    leaves: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        static = tuple(sorted(item for item in vars(self).items() if item[0] not in self.leaves))
+        return [getattr(self, name) for name in self.leaves], static
+
+    @classmethod
+    def _unflatten(cls, static: Any, leaves: Any) -> Self:
+        node = object.__new__(cls)
+        vars(node).update(static, **dict(zip(cls.leaves, leaves, strict=True)))
+        return node
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some attributes changed."""
+        node = copy.copy(self)
+        vars(node).update(changes)
+        return node
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)}" for name in self.leaves)
+        return f"{type(self).__name__}({fields})"

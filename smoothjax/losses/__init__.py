@@ -1,0 +1,1 @@
+"""Elementwise losses, and the loss objects that `fit` takes."""

@@ -1,0 +1,1 @@
+"""Linear models: `fit`, and the choices that it makes from the data."""

@@ -1,0 +1,138 @@
+"""`fit`: check what the caller passed, run the compiled estimate, and report how it went."""
+
+import functools
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, require, working_dtype
+from smoothjax.losses.objects import BaseLoss
+from smoothjax.regression.estimate import Options, estimate
+from smoothjax.regression.inputs import Inputs, numeric
+from smoothjax.regression.result import Fit
+from smoothjax.solvers.status import ConvergenceWarning, Status
+
+MAX_COEFFICIENTS = 10_000
+
+
+def fit(
+    X: ArrayLike,
+    y: ArrayLike,
+    loss: BaseLoss,
+    *,
+    weights: ArrayLike | None = None,
+    intercept: bool = True,
+    solver: Any = None,
+    start: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+) -> Fit:
+    """Fit a linear model: minimise the weighted mean of loss(intercept + X coef, y).
+
+    It is a pure function, and works under `jax.jit` and `jax.vmap`. There, bad values give NaN
+    coefficients and a `status` that says why. In a direct call they raise `ValueError`, and a fit
+    that does not converge warns.
+
+    Parameters
+    ----------
+    X
+        Shape (n, p), with no column for the intercept. A vector is one column.
+    y
+        Shape (n,).
+    loss
+        Such as `Quantile(0.9)`, `Absolute()` or `Huber()`.
+    weights
+        Sampling weights, of shape (n,). Their scale does not matter, and a row of weight 0 is as
+        if deleted, even if it holds NaN.
+    intercept
+        Whether to fit one.
+    solver
+        None for a safeguarded Newton method, or any optax optimizer.
+    start
+        Params to start from, laid out like `Fit.params`. An automatic bandwidth or threshold is
+        found from least squares whatever this is, so that the answer does not depend on it.
+    tol
+        Stop within about this many standard errors of the minimiser. The default is between 1e-6
+        and 5e-3, tighter for smaller problems.
+    max_steps
+        At most this many solver steps: 500 by default, and 10,000 for an optax optimizer.
+
+    Returns
+    -------
+    A `Fit`. NumPy or data frame input gives NumPy output, computed in float64 whatever JAX's x64
+    flag says, unless X is float32. JAX arrays keep their type and device.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(size=100_000)
+    >>> y = 1 + 2 * x + rng.uniform(size=100_000)
+    >>> print(sj.fit(x, y, sj.Quantile(0.9)).params.round(1))
+    [1.9 2. ]
+    """
+    inputs = Inputs.of(X, y, weights)
+    options = _options(inputs, loss, intercept, start, tol, max_steps)
+    run = functools.partial(estimate, intercept=bool(intercept), solver=solver)
+    if is_traced(inputs[:3], loss, options):
+        data = inputs.data(working_dtype(inputs.X, inputs.y), pad=False)
+        return run(data, loss, options)[0].replace(columns=inputs.columns)
+    with direct_call(inputs.dtype):
+        result, redundant = run(inputs.data(inputs.dtype, pad=inputs.on_host), loss, options)
+        result = jax.tree.map(np.array, result) if inputs.on_host else result
+    _report(Status(int(np.max(np.asarray(result.status)))), inputs, redundant)
+    return result.replace(columns=inputs.columns)
+
+
+def _options(
+    inputs: Inputs, loss: BaseLoss, intercept: bool, start: Any, tol: Any, max_steps: Any
+) -> Options:
+    if not isinstance(loss, BaseLoss):
+        raise TypeError(f"loss must be a loss object, such as sj.Quantile(0.5), but got {loss!r}.")
+    size = inputs.X.shape[1] + bool(intercept)
+    if size == 0:
+        raise ValueError("There is nothing to fit: X has no columns, and intercept is False.")
+    if size > len(inputs.X):
+        raise ValueError(f"X has shape {inputs.X.shape}. {Status.TOO_FEW_ROWS.message}")
+    if size > MAX_COEFFICIENTS:
+        raise ValueError(f"X has {size} coefficients to fit; the limit is {MAX_COEFFICIENTS}.")
+    if start is not None:
+        start = numeric("start", start)
+        require("start", start, np.isfinite, "finite")
+        if start.shape not in ((size,), (*loss.shape, size)):
+            raise ValueError(
+                f"start has shape {start.shape} but needs ({size},): any intercept, then coef."
+            )
+    if tol is not None:
+        require("tol", tol, lambda value: value >= 0, "0 or more")
+    if max_steps is not None:
+        require("max_steps", max_steps, lambda value: value >= 1, "1 or more")
+    return Options(start, tol, max_steps)
+
+
+def _report(status: Status, inputs: Inputs, redundant: Any) -> None:
+    if status == Status.CONVERGED:
+        return
+    if status < Status.BAD_PARAMETER:
+        warnings.warn(status.message, ConvergenceWarning, stacklevel=3)
+        return
+    raise ValueError(f"{status.message} {_culprit(status, inputs, redundant)}".strip())
+
+
+def _culprit(status: Status, inputs: Inputs, redundant: Any) -> str:
+    """Where in the data the trouble is."""
+    X, y = np.asarray(inputs.X), np.asarray(inputs.y)
+    names = inputs.columns or range(X.shape[1])
+    if status == Status.COLLINEAR:
+        flagged = np.flatnonzero(np.asarray(redundant)[-X.shape[1] :])
+        listed = ", ".join(repr(names[j]) for j in flagged)
+        return f"These columns add nothing to the ones before them and any intercept: {listed}."
+    if status == Status.NOT_FINITE:
+        used = True if inputs.weights is None else np.asarray(inputs.weights) != 0
+        for row in np.flatnonzero(used & ~np.isfinite(y))[:1]:
+            return f"y is {y[row]} in row {row}."
+        for row in np.flatnonzero(used & ~np.isfinite(X).all(axis=1))[:1]:
+            column = np.argmin(np.isfinite(X[row]))
+            return f"X is {X[row, column]} in row {row}, column {names[column]!r}."
+    return ""

@@ -1,0 +1,1 @@
+"""Kernels, and the convolution of functions with them."""

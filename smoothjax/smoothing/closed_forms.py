@@ -1,0 +1,91 @@
+"""Convolutions in closed form: the exact function plus a correction that dies away.
+
+Each formula picks the side of a kink that its input is on, and 0 counts as the right side. The
+formula for either side is a smooth identity, so its derivatives are right at the kink too, where
+those of `abs` or `maximum` are not.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from smoothjax.smoothing.kernels import BaseKernel
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def scaled_tail(kernel: BaseKernel, order: int, distance: Array, bandwidth: Array) -> Array:
+    """h^k T_k(distance / h): the tail of order k of the kernel at bandwidth h."""
+    sharpness = 1 / jnp.maximum(bandwidth, 4 * jnp.finfo(bandwidth.dtype).tiny)
+    z = distance * sharpness
+    if order >= 0:
+        return bandwidth**order * kernel.tail(order, z)
+    if kernel.radius == 1:  # the product can miss the edge, where these orders jump, by a rounding
+        z = jnp.where(z > 0.5, 1 + (distance - bandwidth) * sharpness, z)
+    tail = kernel.tail(order, z)
+    if order % 2 == 0:  # an odd function, so the mean of its sides at 0 is 0
+        tail = jnp.where(distance == 0, 0, tail)
+    for _ in range(-order):  # a power of h could overflow where the tail is 0
+        tail = tail * sharpness
+    return jnp.where(bandwidth == 0, 0, tail)
+
+
+@functools.partial(scaled_tail.defjvp, symbolic_zeros=True)
+def _scaled_tail_jvp(kernel: BaseKernel, order: int, primals: Any, tangents: Any) -> Any:
+    (distance, bandwidth), (d_distance, d_bandwidth) = primals, tangents
+    tail = scaled_tail(kernel, order, distance, bandwidth)
+    lower = scaled_tail(kernel, order - 1, distance, bandwidth)
+    terms = [] if isinstance(d_distance, SymbolicZero) else [-lower * d_distance]
+    if not isinstance(d_bandwidth, SymbolicZero):
+        # Euler's identity: the tail is homogeneous of degree k in (distance, h).
+        reciprocal = 1 / jnp.where(bandwidth == 0, 1, bandwidth)
+        terms.append((order * tail + distance * lower) * reciprocal * d_bandwidth)
+    return tail, sum(terms[1:], terms[0])
+
+
+def _side(u: Array) -> Array:
+    return jnp.where(u < 0, -1, 1).astype(u.dtype)
+
+
+def excess(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
+    """What smoothing adds to a function whose slope jumps by 1 at u = 0."""
+    return scaled_tail(kernel, 1, _side(u) * u, bandwidth)
+
+
+def ramp(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
+    """Smoothed max(u, 0)."""
+    return jnp.where(u < 0, 0, u) + excess(kernel, u, bandwidth)
+
+
+def wedge(kernel: BaseKernel, u: Array, bandwidth: Array, left: Any, right: Any) -> Array:
+    """Smoothed function through 0 with slope `left` below it and `right` above."""
+    return jnp.where(u < 0, left, right) * u + (right - left) * excess(kernel, u, bandwidth)
+
+
+def tube(kernel: BaseKernel, u: Array, bandwidth: Array, epsilon: Array) -> Array:
+    """Smoothed max(|u| - epsilon, 0)."""
+    return ramp(kernel, u - epsilon, bandwidth) + ramp(kernel, -u - epsilon, bandwidth)
+
+
+def clipped(kernel: BaseKernel, u: Array, bandwidth: Array, low: Array, high: Array) -> Array:
+    """Smoothed min(max(u, low), high). Either bound may be infinite."""
+    exact = jnp.where(u < low, low, jnp.where(u < high, u, high))
+    return exact + excess(kernel, u - low, bandwidth) - excess(kernel, u - high, bandwidth)
+
+
+def plain_huber(u: Array, delta: Array) -> Array:
+    size = _side(u) * u
+    core = jnp.where(size < delta, size, delta)
+    return core * (size - core / 2)
+
+
+def huber(kernel: BaseKernel, u: Array, bandwidth: Array, delta: Array) -> Array:
+    """Smoothed Huber function. Its curvature, not its slope, jumps, so it takes T_2."""
+    size = _side(u) * u
+    beyond = size - delta
+    near = scaled_tail(kernel, 2, _side(beyond) * beyond, bandwidth)
+    near = jnp.where(beyond < 0, (kernel.std * bandwidth) ** 2 / 2 - near, near)
+    return plain_huber(u, delta) + (near - scaled_tail(kernel, 2, size + delta, bandwidth))

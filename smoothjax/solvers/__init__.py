@@ -1,0 +1,1 @@
+"""Solvers, and the design matrix through which they reach the data."""

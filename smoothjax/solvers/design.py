@@ -1,0 +1,91 @@
+"""The design matrix as solvers see it: centred, with orthonormal columns, and never stored.
+
+Solvers work on `params` in this basis. There, the length of a step is the root mean square change
+in the fitted values, whatever the units and correlations of the columns.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from smoothjax._arrays import fence
+from smoothjax.solvers.data import Data, Rows, Sums, product
+from smoothjax.solvers.driver import any_in_batch, select
+
+RowFunction = Callable[[Array, Array], Any]
+"""Maps the predictions and the targets of a block to values for each row."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Design:
+    data: Data
+    total_weight: Array
+    effective_rows: Array
+    """(sum w)^2 / sum w^2."""
+    center: Array
+    offset: Array
+    """What is taken from each column, and from y, inside a block."""
+    basis: Array
+    """Maps params to the coefficients of the centred columns."""
+    fragile: Array
+    """Whether the columns are so nearly parallel that products of them lose too many digits."""
+    intercept: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.data.X.shape[1] + self.intercept
+
+    def centred(self, rows: Rows) -> Rows:
+        """Rows with the intercept's column, weights that sum to 1, and zeros at weight 0."""
+        used = rows.weights != 0
+        X = jnp.where(used[:, None], rows.X - self.center[None], 0)
+        X = jnp.pad(X, ((0, 0), (int(self.intercept), 0)), constant_values=1)
+        y = jnp.where(used, rows.y - self.offset, 0)
+        return Rows(X, y, rows.weights * (1 / self.total_weight))
+
+    def sum(self, function: Callable[[Rows], Sums]) -> Sums:
+        return self.data.sum(lambda rows: function(self.centred(rows)))
+
+    def means(self, params: Array, function: RowFunction) -> tuple[Array, Any]:
+        """For `function` giving (v, others): the means of v times each column, and of others."""
+        coef = self.basis @ params
+
+        def block(rows: Rows) -> Any:
+            factor, others = function(product(rows.X, coef), rows.y)
+            means = jax.tree.map(lambda values: rows.weights @ fence(values), others)
+            return product(rows.weights * factor, rows.X), means
+
+        projection, means = self.sum(block)
+        return projection @ self.basis, means
+
+    def gram(self, params: Array, function: RowFunction) -> Array:
+        """The mean of z z' times `function`, over the rows z."""
+        coef = self.basis @ params
+        identity: Any = np.eye(self.size, dtype=self.basis.dtype)
+        before, after = select(self.fragile, (self.basis, identity), (identity, self.basis))
+        rotate = any_in_batch(self.fragile)
+
+        def block(rows: Rows) -> Array:
+            X = jax.lax.cond(rotate, lambda: rows.X @ before, lambda: rows.X)
+            factor = rows.weights * function(product(rows.X, coef), rows.y)
+            return (factor[:, None] * X).T @ X
+
+        return after.T @ self.sum(block) @ after
+
+    def coefficients(self, params: Array) -> Array:
+        """The caller's coefficients for `params`, with the intercept first if there is one."""
+        coef = self.basis @ params
+        return coef.at[0].add(self.offset - self.center @ coef[1:]) if self.intercept else coef
+
+    def params(self, coefficients: Array) -> Array:
+        """The inverse of `coefficients`."""
+        if self.intercept:
+            coefficients = coefficients.at[0].add(self.center @ coefficients[1:] - self.offset)
+        return jax.scipy.linalg.solve_triangular(self.basis, coefficients)

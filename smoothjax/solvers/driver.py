@@ -1,0 +1,71 @@
+"""The loop that runs every solver, and control flow that stays cheap under vmap."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax._arrays import is_traced
+from smoothjax.solvers.status import RUNNING
+
+State = TypeVar("State")
+Result = TypeVar("Result")
+
+
+def run(step: Callable[[Any], Any], state: State) -> State:
+    """Apply a solver's `step` to its initial state until the state has a final `status`."""
+    running: Callable[[Any], Array] = lambda state: state.status == RUNNING  # noqa: E731
+    return jax.lax.while_loop(running, step, state)
+
+
+# JAX 0.10 compiles a solver in half the time with its older CPU emitters. Later ones lack them.
+_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+
+
+def program(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Like `jax.jit`, with full-precision products. On concrete arguments it runs at once."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        @functools.wraps(function)
+        def precise(*args: Any, **options: Any) -> Result:
+            with jax.default_matmul_precision("highest"):
+                return function(*args, **options)
+
+        nested = jax.jit(precise, static_argnames=static)
+        direct = jax.jit(precise, static_argnames=static, compiler_options=_QUICK)
+
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Result:
+            if is_traced(args):
+                return nested(*args, **options)
+            with jax.core.eval_context():
+                return direct(*args, **options)
+
+        return call
+
+    return decorate
+
+
+def select(condition: Array, if_true: State, if_false: State) -> State:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(condition: Array) -> Array:
+    """`condition` itself; under vmap, whether it holds for any member of the batch."""
+    return condition
+
+
+@any_in_batch.def_vmap
+def _any_in_batch_rule(size: int, batched: Any, condition: Array) -> tuple[Array, bool]:
+    return any_in_batch(condition.any()), False
+
+
+def when(condition: Array, compute: Callable[[], State], otherwise: State) -> State:
+    """`compute()` if `condition` holds. Under vmap, `lax.cond` would always pay for it."""
+    return jax.lax.cond(
+        any_in_batch(condition), lambda: select(condition, compute(), otherwise), lambda: otherwise
+    )

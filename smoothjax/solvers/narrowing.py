@@ -1,0 +1,123 @@
+"""Newton's method along a path of ever sharper losses.
+
+A narrow loss is nearly piecewise linear, and Newton's method crawls on it from afar. So the fit
+starts wide, and the loss is narrowed whenever the next step is about as short as its width. The
+passes that this takes are the ones that the fit would need anyway.
+"""
+
+import functools
+from typing import Any, NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax.solvers import newton
+from smoothjax.solvers.design import Design
+from smoothjax.solvers.driver import run, select, when
+from smoothjax.solvers.objective import Objective, Point
+from smoothjax.solvers.status import RUNNING, Status, first_that_holds
+
+NARROWEST_STEP = 1 / 4
+
+
+class Rule(Protocol):
+    """Chooses each width along the path."""
+
+    @property
+    def start(self) -> Any: ...
+
+    def watch(self, width: Array, predictions: Array, targets: Array) -> Any:
+        """Values whose means the rule wants in `point.watched`."""
+
+    def next(
+        self, objective: Objective, point: Point, width: Array, distance: Array
+    ) -> tuple[Array, Array]:
+        """The next width, and whether it is the last. `distance` is the next step, in widths."""
+
+
+class Toward(NamedTuple):
+    """Narrow to a width that is known beforehand."""
+
+    target: Any
+    widest: Any
+
+    @property
+    def start(self) -> Array:
+        return jnp.maximum(self.target, self.widest)
+
+    def watch(self, width: Array, predictions: Array, targets: Array) -> tuple[()]:
+        return ()
+
+    def next(
+        self, objective: Objective, point: Point, width: Array, distance: Array
+    ) -> tuple[Array, Array]:
+        width = jnp.maximum(width * NARROWEST_STEP, self.target)
+        return width, width == self.target
+
+
+class State(NamedTuple):
+    inner: newton.State
+    width: Array
+    settled: Array
+    anchor: tuple[Array, Array]
+    """The solution at the width before this one, and that width."""
+
+    @property
+    def status(self) -> Array:
+        return self.inner.status
+
+
+class Path(NamedTuple):
+    design: Design
+    loss: Any
+    rule: Rule
+    limits: newton.Limits
+    narrowest: Array
+
+    def objective(self, width: Array) -> Objective:
+        watch = functools.partial(self.rule.watch, width)
+        return Objective(self.design, self.loss.with_width(width), watch)
+
+    def init(self, params: Array, radius: Array, status: Array) -> State:
+        width = jnp.maximum(self.rule.start, self.narrowest).astype(params.dtype)
+        inner = newton.init(self.objective(width), params, radius, status)
+        return State(inner, width, jnp.array(self.loss.width_name is None), (params, width))
+
+    def step(self, state: State) -> State:
+        objective = self.objective(state.width)
+        inner = newton.step(objective, self.limits, state.inner)
+        solved = (inner.status == Status.CONVERGED) | (inner.status == Status.STALLED)
+        distance = jnp.where(solved, 0, jnp.sqrt(inner.move @ inner.move) / state.width)
+        crowd = self._crowd(inner.point, state.width)
+        # The fewer rows hold the fit in place, the closer it must stay to the path.
+        close = solved | (inner.accepted & (distance <= jnp.clip(crowd**2 / 60, 0.02, 1)))
+        width, settled = when(
+            close & ~state.settled & (state.status == RUNNING),
+            lambda: self.rule.next(objective, inner.point, state.width, distance),
+            (state.width, state.settled),
+        )
+        settled |= width <= self.narrowest
+        width = jnp.maximum(width, self.narrowest)
+        changed = width != state.width
+        status = first_that_holds(
+            (solved & changed & (inner.steps >= self.limits.max_steps), Status.MAX_STEPS),
+            (solved & changed, RUNNING),
+            otherwise=inner.status,
+        )
+        # With few rows in the curved part the path is nearly straight, so follow it onward.
+        here, (there, wider) = inner.point.params + inner.move, state.anchor
+        onward = (here - there) * ((state.width - width) / (wider - state.width))
+        straight = changed & (crowd < 10) & (onward @ onward < (10 * state.width) ** 2)
+        move = inner.move + jnp.where(straight, onward, 0)
+        anchor = select(changed, (here, state.width), state.anchor)
+        return State(
+            inner._replace(move=move, fresh=changed, status=status), width, settled, anchor
+        )
+
+    def _crowd(self, point: Point, width: Array) -> Array:
+        """About how many rows for each coefficient lie in the curved part of the loss."""
+        share = point.curvature * width / jnp.sqrt(point.slope_square)
+        return share * self.design.effective_rows / self.design.size
+
+    def solve(self, params: Array, radius: Array, status: Array) -> State:
+        return run(self.step, self.init(params, radius, status))

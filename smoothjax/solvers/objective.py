@@ -1,0 +1,59 @@
+"""A loss and a design together: the mean loss and its derivatives at given params."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax.solvers.design import Design, RowFunction
+
+
+def derivative(function: RowFunction) -> RowFunction:
+    """The elementwise derivative with respect to the predictions."""
+    return lambda x, y: jax.jvp(lambda x: function(x, y), (x,), (jnp.ones_like(x),))[1]
+
+
+class Point(NamedTuple):
+    """What one pass over the data tells about `params`. All are weighted means over the rows."""
+
+    params: Array
+    value: Array
+    gradient: Array
+    slope_square: Array
+    curvature: Array
+    watched: Any
+
+    def score(self, design: Design) -> Array:
+        """The length of the gradient, in units of its sampling noise.
+
+        It is about each coefficient's distance from the minimiser, in standard errors.
+        """
+        square = design.effective_rows / design.size * (self.gradient @ self.gradient)
+        return jnp.sqrt(square / jnp.maximum(self.slope_square, jnp.finfo(square.dtype).tiny))
+
+
+class Objective(NamedTuple):
+    design: Design
+    loss: Any
+    """A `RowFunction`."""
+    watch: Callable[[Array, Array], Any] = lambda predictions, targets: ()
+    """Further values to average in each pass, at no cost in memory traffic."""
+
+    def at(self, params: Array) -> Point:
+        def terms(x: Array, y: Array) -> Any:
+            value_and_slope = lambda x: jax.jvp(  # noqa: E731
+                lambda x: self.loss(x, y), (x,), (jnp.ones_like(x),)
+            )
+            (value, slope), (_, curvature) = jax.jvp(value_and_slope, (x,), (jnp.ones_like(x),))
+            return slope, (value, slope * slope, curvature, self.watch(x, y))
+
+        gradient, (value, *rest) = self.design.means(params, terms)
+        return Point(params, value, gradient, *rest)
+
+    def gradient(self, params: Array) -> Array:
+        return self.design.means(params, lambda x, y: (derivative(self.loss)(x, y), ()))[0]
+
+    def hessian(self, params: Array) -> Array:
+        return self.design.gram(params, derivative(derivative(self.loss)))

@@ -1,0 +1,197 @@
+"""Compiled loops around any optax optimizer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from smoothjax._arrays import PyTree, as_array, direct_call, is_traced
+from smoothjax.solvers.driver import run
+from smoothjax.solvers.newton import Limits
+from smoothjax.solvers.objective import Objective
+from smoothjax.solvers.status import RUNNING, Status, first_that_holds
+
+Optimizer: TypeAlias = optax.GradientTransformation
+
+
+def _update(
+    optimizer: Optimizer, value_fn: Callable[[Any], Array], params: Any, memory: Any, at: Any
+) -> tuple[Any, Any]:
+    """One step from `at`, the value and gradient. Line searches take `value_fn` as well."""
+    value, gradient = at
+    updates, memory = optax.with_extra_args_support(optimizer).update(
+        gradient, memory, params, value=value, grad=gradient, value_fn=value_fn
+    )
+    return optax.apply_updates(params, updates), memory
+
+
+def _init(optimizer: Optimizer, value_fn: Callable[[Any], Array], params: Any) -> Any:
+    """The optimizer's first state, in the types that its steps produce, as a loop demands."""
+    memory = optimizer.init(params)
+    at = lambda params: jax.value_and_grad(value_fn)(params)  # noqa: E731
+    _, later = jax.eval_shape(lambda: _update(optimizer, value_fn, params, memory, at(params)))
+    return jax.tree.map(lambda leaf, like: jnp.asarray(leaf, like.dtype), memory, later)
+
+
+class State(NamedTuple):
+    params: Array
+    memory: Any
+    steps: Array
+    status: Array
+
+
+def descend(
+    objective: Objective,
+    optimizer: Optimizer,
+    limits: Limits,
+    start: Array,
+    scale: Array,
+    status: Array,
+) -> State:
+    """Minimise a regression's objective with an optax optimizer.
+
+    The optimizer sees a problem whose curvature is near 1 in every direction, so that a learning
+    rate means the same whatever the units of the data.
+    """
+    unit = scale * jnp.sqrt(objective.at(start).slope_square)
+    unit = jnp.where(unit > 0, unit, 1)
+
+    def evaluate(x: Array) -> tuple[Any, tuple[Array, Array]]:
+        point = objective.at(start + scale * x)
+        return point, (point.value / unit, point.gradient * (scale / unit))
+
+    @jax.custom_jvp
+    def value_fn(x: Array) -> Array:
+        return evaluate(x)[1][0]
+
+    @value_fn.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        value, gradient = evaluate(*primals)[1]
+        return value, gradient @ tangents[0]
+
+    def step(state: State) -> State:
+        point, at = evaluate(state.params)
+        score = point.score(objective.design)
+        status = first_that_holds(
+            (score <= limits.tol, Status.CONVERGED),
+            (~jnp.isfinite(score), Status.STALLED),
+            (state.steps >= limits.max_steps, Status.MAX_STEPS),
+            otherwise=RUNNING,
+        )
+        params, memory = _update(optimizer, value_fn, state.params, state.memory, at)
+        params = jnp.where(status == RUNNING, params, state.params)
+        return State(params, memory, state.steps + (status == RUNNING), status)
+
+    origin = jnp.zeros_like(start)
+    state = run(step, State(origin, _init(optimizer, value_fn, origin), jnp.int32(0), status))
+    return state._replace(params=start + scale * state.params)
+
+
+class Minimum(NamedTuple):
+    """What `minimize` returns."""
+
+    params: PyTree
+    """The parameters after the last step."""
+    losses: Any
+    """The loss before each step, on that step's batch."""
+
+
+def minimize(
+    loss_fn: Callable[..., Array],
+    params: PyTree,
+    optimizer: Optimizer,
+    *,
+    args: tuple[PyTree, ...] = (),
+    steps: int = 1000,
+    batch_size: int | None = None,
+    key: Array | None = None,
+) -> Minimum:
+    """Train any pytree with any optax optimizer, in one compiled loop.
+
+    Parameters
+    ----------
+    loss_fn
+        `loss_fn(params, *args)` gives a scalar.
+    params
+        The starting point: a pytree of arrays.
+    optimizer
+        Such as `optax.sgd(0.1)`, `optax.adam(1e-3)`, or `optax.lbfgs()` with its line search.
+        A call with the same `loss_fn` and `optimizer` objects as an earlier one does not compile.
+    args
+        The data. Arrays that `loss_fn` closes over instead would be compiled into the program.
+    steps
+        The number of updates.
+    batch_size
+        If given, each step sees this many rows of every array in `args`, drawn with replacement.
+        Scalars in `args` pass through whole.
+    key
+        Seeds the batches; `jax.random.key(0)` by default.
+
+    Returns
+    -------
+    The final `params`, and `losses` of shape (steps,). With no JAX array among `params` and `args`
+    they are NumPy arrays, and float64 stays float64.
+
+    Examples
+    --------
+    >>> def loss(center, y):
+    ...     return sj.absolute_loss(jnp.full(y.shape, center), y, bandwidth=0.1).mean()
+    >>> result = sj.minimize(loss, 0.0, optax.lbfgs(), args=(np.array([1.0, 2, 90]),), steps=30)
+    >>> print(result.params.round(3))
+    2.0
+    """
+    if not isinstance(args, tuple | list):
+        raise ValueError("args must be a tuple; for one array, write args=(array,).")
+    if steps < 0:
+        raise ValueError(f"steps must not be negative, but got {steps}.")
+    params, args = jax.tree.map(as_array, (params, tuple(args)))
+    if batch_size is not None:
+        lengths = {len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)}
+        if len(lengths) != 1 or not 0 < batch_size <= min(lengths):
+            raise ValueError(
+                f"batch_size={batch_size} needs arrays in args with one number of rows, at least "
+                f"that many, but their lengths are {sorted(lengths)}."
+            )
+    train = functools.partial(_train, loss_fn, optimizer, steps, batch_size, params, args, key)
+    leaves = jax.tree.leaves((params, args))
+    if is_traced(key) or any(isinstance(leaf, jax.Array) for leaf in leaves):
+        return train()
+    with direct_call(np.result_type(0.0, *leaves)):
+        result = train()
+        return result if is_traced(result) else jax.device_get(result)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _train(
+    loss_fn: Callable[..., Array],
+    optimizer: Optimizer,
+    steps: int,
+    batch_size: int | None,
+    params: PyTree,
+    args: tuple[PyTree, ...],
+    key: Array | None,
+) -> Minimum:
+    key = jax.random.key(0) if key is None else key
+    params = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float, leaf)), params)
+
+    def value_fn_at(index: Array) -> Callable[[PyTree], Array]:
+        batch = args
+        if batch_size is not None:
+            rows = next(len(leaf) for leaf in jax.tree.leaves(args) if leaf.ndim)
+            chosen = jax.random.randint(jax.random.fold_in(key, index), (batch_size,), 0, rows)
+            batch = jax.tree.map(lambda leaf: leaf[chosen] if leaf.ndim else leaf, args)
+        return lambda params: loss_fn(params, *batch)
+
+    def step(carry: tuple[PyTree, Any], index: Array) -> tuple[Any, Array]:
+        value_fn = value_fn_at(index)
+        at = jax.value_and_grad(value_fn)(carry[0])
+        return _update(optimizer, value_fn, *carry, at), at[0]
+
+    memory = _init(optimizer, value_fn_at(jnp.int32(0)), params)
+    (params, _), losses = jax.lax.scan(step, (params, memory), jnp.arange(steps, dtype=jnp.int32))
+    return Minimum(params, losses)

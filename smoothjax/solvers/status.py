@@ -1,0 +1,75 @@
+"""How a fit ended."""
+
+import enum
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Status(enum.IntEnum):
+    """The codes in `Fit.status`. From `BAD_PARAMETER` on, the coefficients are NaN.
+
+    Examples
+    --------
+    >>> print(sj.Status(1).name)
+    MAX_STEPS
+    """
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    STALLED = 2
+    SEPARATED = 3
+    BAD_PARAMETER = 4
+    BAD_WEIGHTS = 5
+    BAD_LABELS = 6
+    NOT_FINITE = 7
+    TOO_FEW_ROWS = 8
+    COLLINEAR = 9
+
+    @property
+    def message(self) -> str:
+        """What happened, and what would cure it."""
+        return _MESSAGES[self]
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped short of its tolerance."""
+
+
+RUNNING = -1
+
+_MESSAGES = {
+    Status.CONVERGED: "The fit converged.",
+    Status.MAX_STEPS: "The fit did not converge within max_steps. Raise it, or loosen tol.",
+    Status.SEPARATED: "The classes separate perfectly, so the loss has no minimum. Add a penalty.",
+    Status.STALLED: (
+        "The fit did not converge: no step lowers the loss any further. Use float64, a wider "
+        "bandwidth, or a smooth loss."
+    ),
+    Status.BAD_PARAMETER: (
+        "A parameter is out of range. Levels lie strictly between 0 and 1; bandwidths, thresholds "
+        "and strengths are finite and not negative."
+    ),
+    Status.BAD_WEIGHTS: "The weights must be finite and not negative, and not all zero.",
+    Status.BAD_LABELS: "The labels in y must be -1 and +1, or 0 and 1.",
+    Status.NOT_FINITE: (
+        "The data hold NaN or inf, or values so large that the loss overflows. Drop those rows, or "
+        "give them weight 0."
+    ),
+    Status.TOO_FEW_ROWS: (
+        "There are fewer rows than coefficients. Add rows, drop columns, or add a penalty."
+    ),
+    Status.COLLINEAR: (
+        "Some columns of X are collinear or constant, to within the precision of their type. Drop "
+        "the redundant columns, add a penalty, or use float64."
+    ),
+}
+
+
+def first_that_holds(*cases: tuple[Any, Any], otherwise: Any) -> Array:
+    """The code of the first (condition, code) pair whose condition is true."""
+    status = jnp.asarray(otherwise, jnp.int32)
+    for condition, code in reversed(cases):
+        status = jnp.where(condition, jnp.asarray(code, jnp.int32), status)
+    return status
