@@ -18,6 +18,7 @@ SUITES = {
     for suite in (
         regression.smoothed,
         elementwise.losses,
+        elementwise.tables,
         accuracy.bandwidth,
         accuracy.real,
     )

@@ -70,3 +70,24 @@ def losses():
     yield from race("value and gradient", on_four_million(jax.value_and_grad, rivals), targets)
     rivals = {"smoothjax": ours, "optax.l2_loss": optax.l2_loss}
     yield from race("gradient alone", on_four_million(jax.grad, rivals), {"optax.l2_loss": 1 / 1.3})
+
+
+def quadrature(predictions, targets):
+    nodes, weights = np.polynomial.hermite_e.hermegauss(64)
+    shifted = (targets - predictions)[:, None] + BANDWIDTH * nodes[None]
+    return check(shifted) @ (weights / weights.sum())
+
+
+def tables():
+    """The quantile loss smoothed by FFT."""
+    build = partial(sj.smooth, check, bandwidth=BANDWIDTH, domain=(-4, 4))
+    yield from race("build a table", {"smoothjax": build}, {})
+    table = build()
+    rivals = {
+        "table": lambda x, y: table(y - x),
+        "closed form": ours,
+        "64-point quadrature": quadrature,
+    }
+    calls = on_four_million(jax.value_and_grad, rivals)
+    targets = {"closed form": 1 / 3, "64-point quadrature": 5}
+    yield from race("value and gradient", calls, targets, rounds=3, repeats=3)

@@ -1,6 +1,7 @@
 """Kernel-smoothed losses and activations, and fast quantile regression, in JAX."""
 
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
+from smoothjax.inference.quadratic import quadratic_approximation
 from smoothjax.losses.elementwise import (
     absolute_loss,
     epsilon_insensitive_loss,
@@ -8,10 +9,23 @@ from smoothjax.losses.elementwise import (
     huber_loss,
     quantile_loss,
 )
-from smoothjax.losses.objects import Absolute, Expectile, Hinge, Huber, Logistic, Quantile, Squared
+from smoothjax.losses.objects import (
+    Absolute,
+    Expectile,
+    Hinge,
+    Huber,
+    Logistic,
+    Loss,
+    Quantile,
+    Squared,
+)
 from smoothjax.regression.bandwidth import suggest_bandwidth
 from smoothjax.regression.fit import fit
 from smoothjax.regression.result import Fit
+from smoothjax.smoothing.bounds import bandwidth_for_error, error_bound
+from smoothjax.smoothing.convexity import check_convexity
+from smoothjax.smoothing.convolution import smooth
+from smoothjax.smoothing.user_kernel import Kernel
 from smoothjax.solvers.optimizers import minimize
 from smoothjax.solvers.status import ConvergenceWarning, Status
 
@@ -22,14 +36,19 @@ __all__ = [
     "Fit",
     "Hinge",
     "Huber",
+    "Kernel",
     "Logistic",
+    "Loss",
     "Quantile",
     "Squared",
     "Status",
     "abs",
     "absolute_loss",
+    "bandwidth_for_error",
+    "check_convexity",
     "clip",
     "epsilon_insensitive_loss",
+    "error_bound",
     "fit",
     "hard_tanh",
     "hinge_loss",
@@ -38,8 +57,10 @@ __all__ = [
     "maximum",
     "minimize",
     "minimum",
+    "quadratic_approximation",
     "quantile_loss",
     "relu",
     "relu6",
+    "smooth",
     "suggest_bandwidth",
 ]

@@ -33,6 +33,18 @@ def direct_call(dtype: Any) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64(True) if dtype == np.float64 else contextlib.nullcontext()
 
 
+def in_float64(compute: Callable[[], PyTree]) -> PyTree:
+    """Compute constants at once, even inside jit, on the host and into NumPy arrays."""
+    host = jax.local_devices(backend="cpu")[0]
+    with jax.enable_x64(True), jax.core.eval_context(), jax.default_device(host):
+        return jax.device_get(compute())
+
+
+def derivative(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """The derivative of an elementwise function with respect to its first argument."""
+    return lambda x, *rest: jax.jvp(lambda x: function(x, *rest), (x,), (jnp.ones_like(x),))[1]
+
+
 def working_dtype(*arrays: ArrayLike) -> np.dtype:
     """The float type that holds all of `arrays`, and is at least float32."""
     return jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
@@ -66,6 +78,10 @@ def is_nonnegative(value: Any) -> Any:
     return (value >= 0) & (value < np.inf)
 
 
+def is_positive(value: Any) -> Any:
+    return (value > 0) & (value < np.inf)
+
+
 def is_level(value: Any) -> Any:
     return (value > 0) & (value < 1)
 
@@ -76,6 +92,10 @@ def is_label(value: Any) -> Any:
 
 def require_nonnegative(name: str, value: ArrayLike) -> None:
     require(name, value, is_nonnegative, "finite and not negative")
+
+
+def require_positive(name: str, value: ArrayLike) -> None:
+    require(name, value, is_positive, "finite and positive")
 
 
 def require_level(name: str, value: ArrayLike) -> None:

@@ -1,9 +1,14 @@
 """A base class for small objects that pass through jit, vmap and grad."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
 
 
 class Node:
@@ -36,3 +41,15 @@ class Node:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={getattr(self, name)}" for name in self.leaves)
         return f"{type(self).__name__}({fields})"
+
+
+def as_pytree(fn: Callable[[Array], Array]) -> Any:
+    """A function of one number as a pytree, whose leaves are the tracers that it closes over."""
+    if isinstance(fn, Node | Partial):
+        return fn
+    example = np.zeros((), jnp.result_type(float))
+    # A new wrapper each time, because JAX caches the conversion and the tracers go stale.
+    converted, tracers = jax.closure_convert(lambda u: fn(u), example)
+    if not tracers:
+        return Partial(fn)
+    return Partial(lambda tracers, u: converted(u.astype(example.dtype), *tracers), tracers)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,11 +13,12 @@ from smoothjax._arrays import (
     as_array,
     is_level,
     is_nonnegative,
-    require,
+    is_positive,
     require_level,
     require_nonnegative,
+    require_positive,
 )
-from smoothjax._pytree import Node
+from smoothjax._pytree import Node, as_pytree
 from smoothjax.losses.elementwise import hinge, signs
 from smoothjax.smoothing import closed_forms
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
@@ -44,6 +46,11 @@ class BaseLoss(Node):
     def width(self) -> Any:
         return getattr(self, self.width_name) if self.width_name else 0.0
 
+    @property
+    def reach(self) -> float:
+        """How far the curved part extends, for each unit of width."""
+        return 1.0
+
     def with_width(self, width: Any) -> Self:
         return self.replace(**{self.width_name: width}) if self.width_name else self
 
@@ -66,16 +73,12 @@ class BaseLoss(Node):
         return distinct.pop() if distinct else ()
 
 
-def _is_positive(value: Any) -> Any:
-    return (value > 0) & (value < np.inf)
-
-
 _RANGES: dict[str, Callable[[Any], Any]] = {
     "quantile": is_level,
     "level": is_level,
     "bandwidth": is_nonnegative,
-    "delta": _is_positive,
-    "cutoff": _is_positive,
+    "delta": is_positive,
+    "cutoff": is_positive,
 }
 
 
@@ -86,7 +89,7 @@ def _level(name: str, value: ArrayLike) -> Any:
 
 def _positive(name: str, value: ArrayLike | None) -> Any:
     if value is not None:
-        require(name, value, _is_positive, "finite and positive")
+        require_positive(name, value)
     return None if value is None else as_array(value)
 
 
@@ -107,6 +110,15 @@ class Kinked(BaseLoss):
     def slopes(self) -> tuple[Any, Any]:
         """The slopes left and right of the kink, as a function of the residual."""
         raise NotImplementedError
+
+    @property
+    def reach(self) -> float:
+        return self.kernel.std
+
+    @property
+    def quantile_level(self) -> Any:
+        left, right = self.slopes
+        return right / (right - left)
 
     def __call__(self, predictions: Array, targets: Array) -> Array:
         return closed_forms.wedge(self.kernel, targets - predictions, self.bandwidth, *self.slopes)
@@ -271,3 +283,26 @@ class Logistic(BaseLoss):
     def __call__(self, predictions: Array, targets: Array) -> Array:
         one = jnp.ones((), predictions.dtype)
         return closed_forms.ramp(get_kernel("logistic"), -signs(targets) * predictions, one)
+
+
+class Loss(BaseLoss):
+    """Any smooth function of the residual, such as one from `smooth`.
+
+    It need not be convex. `fit` starts from the Huber fit, and finds the nearest minimum.
+
+    Examples
+    --------
+    >>> capped = sj.smooth(lambda u: jnp.minimum(jnp.abs(u), 2), bandwidth=0.1, domain=(-2, 2))
+    >>> print(sj.fit([0, 1, 2, 3, 4, 5], [1, 3, 5, 70, 9, 11], sj.Loss(capped)).params.round(3))
+    [1. 2.]
+    """
+
+    leaves = ("fn",)
+
+    def __init__(self, fn: Callable[[Array], Array]) -> None:
+        self.fn = as_pytree(fn)
+
+    def __call__(self, predictions: Array, targets: Array) -> Array:
+        residuals = targets - predictions
+        values = jax.vmap(self.fn)(residuals.ravel())
+        return values.reshape(residuals.shape).astype(residuals.dtype)

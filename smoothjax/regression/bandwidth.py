@@ -38,12 +38,11 @@ def plan(
         return start, Toward(loss.width, loss.width)
     if profile is not None:
         assert isinstance(loss, Kinked)
-        left, right = loss.slopes
-        level = jnp.asarray(right / (right - left), found.scale.dtype)
+        level = jnp.asarray(loss.quantile_level, found.scale.dtype)
         params, width = _near_quantile(found, profile, level)
         width /= loss.kernel.std
         if loss.width is None:
-            return params, QuantileRule(left, right, loss.kernel, width)
+            return params, QuantileRule(*loss.slopes, loss.kernel, width)
         return params, Toward(loss.width, width)
     if loss.width is not None:
         return found.guess, Toward(loss.width, found.scale)
@@ -108,7 +107,7 @@ class QuantileRule(NamedTuple):
         # A window that holds only the rows that the exact fit passes through always looks biased.
         # There, stop once the width is far below any standard error.
         sparse = mass * design.effective_rows <= 1.5 * design.size
-        ready = narrow_enough & (distance <= 0.2 * self.kernel.std)
+        ready = narrow_enough & (distance <= 0.2)
         check = ready & ~(sparse & (width < self.start / 32))
         bias = when(check, lambda: self._bias(objective, point, width, mass), jnp.zeros_like(mass))
         factor = jnp.where(bias > 1, jnp.minimum(0.5, 1 / bias), jnp.where(narrow_enough, 1, ratio))

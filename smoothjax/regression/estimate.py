@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from smoothjax.losses.elementwise import signs
-from smoothjax.losses.objects import BaseLoss, Kinked, Logistic
+from smoothjax.losses.objects import BaseLoss, Huber, Kinked, Logistic, Loss
 from smoothjax.regression.bandwidth import plan
 from smoothjax.regression.result import Fit
 from smoothjax.solvers import newton, optimizers
@@ -84,13 +84,16 @@ def _solve(
 ) -> Solution:
     design, automatic = found.design, loss.width is None
     given = found.guess if options.start is None else design.params(options.start)
+    if isinstance(loss, Loss) and options.start is None:  # it may have minima at the outliers
+        given = _solve(None, found, None, Huber(), Options()).params
+        found = found._replace(guess=given)
     limits = _limits(found, automatic, options if solver is None else Options())
     if loss.takes_labels:  # classes that separate drive the loss to 0
         limits = limits._replace(goal=1e-12)
     solution = Solution(given, loss.width, found.status, jnp.int32(0))
     if solver is None or automatic:
         params, rule = plan(loss, found, residuals, None if options.start is None else given)
-        path = Path(design, loss, rule, limits, narrowest=256 * found.resolution)
+        path = Path(design, loss, rule, limits, narrowest=256 * found.resolution / loss.reach)
         state = path.solve(params, found.scale, found.status)
         separated = (state.inner.point.value < limits.goal) & isinstance(loss, Logistic)
         status = first_that_holds(

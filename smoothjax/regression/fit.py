@@ -1,13 +1,11 @@
 """`fit`: check what the caller passed, run the compiled estimate, and report how it went."""
 
-import functools
 import warnings
 from typing import Any
 
-import jax
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, direct_call, is_traced, require, working_dtype
+from smoothjax._arrays import ArrayLike, is_traced, require
 from smoothjax.losses.objects import BaseLoss
 from smoothjax.regression.estimate import Options, estimate
 from smoothjax.regression.inputs import Inputs, numeric
@@ -74,14 +72,11 @@ def fit(
     """
     inputs = Inputs.of(X, y, weights)
     options = _options(inputs, loss, intercept, start, tol, max_steps)
-    run = functools.partial(estimate, intercept=bool(intercept), solver=solver)
-    if is_traced(inputs[:3], loss, options):
-        data = inputs.data(working_dtype(inputs.X, inputs.y), pad=False)
-        return run(data, loss, options)[0].replace(columns=inputs.columns)
-    with direct_call(inputs.dtype):
-        result, redundant = run(inputs.data(inputs.dtype, pad=inputs.on_host), loss, options)
-        result = jax.tree.map(np.array, result) if inputs.on_host else result
-    _report(Status(int(np.max(np.asarray(result.status)))), inputs, redundant)
+    result, redundant = inputs.run(
+        estimate, loss, options, intercept=bool(intercept), solver=solver
+    )
+    if not is_traced(result):
+        _report(Status(int(np.max(np.asarray(result.status)))), inputs, redundant)
     return result.replace(columns=inputs.columns)
 
 

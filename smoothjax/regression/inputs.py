@@ -1,6 +1,7 @@
 """From data as users hold it to arrays that the solvers take."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, is_traced, working_dtype
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, working_dtype
 from smoothjax.solvers.data import Data
 
 
@@ -80,14 +81,26 @@ class Inputs(NamedTuple):
             return np.dtype(np.float32 if single else np.float64)
         return np.dtype(np.float64) if np.float64 in floats else working_dtype(*arrays)
 
-    def data(self, dtype: np.dtype, pad: bool) -> Data:
-        """The rows in `dtype`. Padding lets a call with a similar number reuse the program."""
+    def run(self, program: Callable[..., Any], *args: Any, pad: bool = True, **static: Any) -> Any:
+        """Call `program(data, *args)` in the right precision, and answer in the caller's arrays.
+
+        Padding host data lets a call with a similar number of rows reuse the compiled program.
+        """
         arrays = (self.X, self.y, self.weights)
-        if not pad:
-            return Data(*jax.tree.map(lambda a: jnp.asarray(a, dtype), arrays))
-        capacity = _capacity(*self.X.shape)
-        X, y, weights = jax.tree.map(lambda a: _padded(a, capacity, dtype), arrays)
-        return Data(X, y, weights, np.int32(len(self.X)))
+        if is_traced(arrays, args):
+            return program(_cast(arrays, working_dtype(self.X, self.y)), *args, **static)
+        dtype = self.dtype
+        with direct_call(dtype):
+            if not self.on_host:
+                return program(_cast(arrays, dtype), *args, **static)
+            capacity = _capacity(*self.X.shape) if pad else len(self.X)
+            X, y, weights = jax.tree.map(lambda a: _padded(a, capacity, dtype), arrays)
+            data = Data(X, y, weights, np.int32(len(self.X)))
+            return jax.tree.map(np.array, program(data, *args, **static))
+
+
+def _cast(arrays: tuple[Any, ...], dtype: np.dtype) -> Data:
+    return Data(*jax.tree.map(lambda a: jnp.asarray(a, dtype), arrays))
 
 
 def _capacity(rows: int, columns: int) -> int:

@@ -87,8 +87,9 @@ class Path(NamedTuple):
         objective = self.objective(state.width)
         inner = newton.step(objective, self.limits, state.inner)
         solved = (inner.status == Status.CONVERGED) | (inner.status == Status.STALLED)
-        distance = jnp.where(solved, 0, jnp.sqrt(inner.move @ inner.move) / state.width)
-        crowd = self._crowd(inner.point, state.width)
+        reach = state.width * self.loss.reach
+        distance = jnp.where(solved, 0, jnp.sqrt(inner.move @ inner.move) / reach)
+        crowd = self._crowd(inner.point, reach)
         # The fewer rows hold the fit in place, the closer it must stay to the path.
         close = solved | (inner.accepted & (distance <= jnp.clip(crowd**2 / 60, 0.02, 1)))
         width, settled = when(
@@ -107,7 +108,7 @@ class Path(NamedTuple):
         # With few rows in the curved part the path is nearly straight, so follow it onward.
         here, (there, wider) = inner.point.params + inner.move, state.anchor
         onward = (here - there) * ((state.width - width) / (wider - state.width))
-        straight = changed & (crowd < 10) & (onward @ onward < (10 * state.width) ** 2)
+        straight = changed & (crowd < 10) & (onward @ onward < (10 * reach) ** 2)
         move = inner.move + jnp.where(straight, onward, 0)
         anchor = select(changed, (here, state.width), state.anchor)
         return State(

@@ -3,16 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax.solvers.design import Design, RowFunction
-
-
-def derivative(function: RowFunction) -> RowFunction:
-    """The elementwise derivative with respect to the predictions."""
-    return lambda x, y: jax.jvp(lambda x: function(x, y), (x,), (jnp.ones_like(x),))[1]
+from smoothjax._arrays import derivative
+from smoothjax.solvers.design import Design
 
 
 class Point(NamedTuple):
@@ -43,10 +38,8 @@ class Objective(NamedTuple):
 
     def at(self, params: Array) -> Point:
         def terms(x: Array, y: Array) -> Any:
-            value_and_slope = lambda x: jax.jvp(  # noqa: E731
-                lambda x: self.loss(x, y), (x,), (jnp.ones_like(x),)
-            )
-            (value, slope), (_, curvature) = jax.jvp(value_and_slope, (x,), (jnp.ones_like(x),))
+            slope = derivative(self.loss)(x, y)
+            value, curvature = self.loss(x, y), derivative(derivative(self.loss))(x, y)
             return slope, (value, slope * slope, curvature, self.watch(x, y))
 
         gradient, (value, *rest) = self.design.means(params, terms)

@@ -1,0 +1,93 @@
+"""The quadratic function that a regression's objective approaches as rows are added."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax._arrays import ArrayLike, as_array, derivative
+from smoothjax.losses.objects import BaseLoss, Kinked
+from smoothjax.regression.bandwidth import suggest_bandwidth
+from smoothjax.regression.inputs import Inputs
+from smoothjax.solvers.data import Data, Rows
+from smoothjax.solvers.driver import program
+
+
+class QuadraticApproximation(NamedTuple):
+    """Q_n(beta) = -S'beta + (a / 2) beta' G beta. Call it to evaluate it."""
+
+    score: Any
+    """S, the sum of psi(e) x over the rows, over sqrt(n)."""
+    gram: Any
+    """G, the mean of x x'."""
+    curvature: Any
+    """a, the estimate of E rho''(e)."""
+    minimizer: Any
+    """G^-1 S / a."""
+    covariance: Any
+    """Of the minimiser's normal limit: E psi(e)^2 / a^2 times G^-1."""
+
+    def __call__(self, beta: ArrayLike) -> Any:
+        beta = as_array(beta)
+        return self.curvature / 2 * ((beta @ self.gram) * beta).sum(axis=-1) - beta @ self.score
+
+
+def quadratic_approximation(
+    X: ArrayLike,
+    residuals: ArrayLike,
+    loss: BaseLoss,
+    *,
+    intercept: bool = True,
+    curvature: ArrayLike | None = None,
+) -> QuadraticApproximation:
+    """The quadratic approximation Q_n to L_n(beta) = sum rho(e - x'beta / sqrt(n)) - rho(e).
+
+    Here y = x'theta0 + e, and beta = sqrt(n) (theta - theta0). It holds when the noise e is
+    independent of x and its slope psi(e) has mean 0, so it is no general covariance.
+
+    Parameters
+    ----------
+    X
+        Shape (n, p), with no column for the intercept.
+    residuals
+        The noise e, or the residuals of a fit.
+    loss
+        Any loss of the residual. If its bandwidth is 0 or None, psi is the exact subgradient, and
+        a comes from a kernel estimate of the density at 0.
+    intercept
+        Whether beta starts with an intercept.
+    curvature
+        The value of a, if it is known.
+
+    Examples
+    --------
+    >>> q = sj.quadratic_approximation(np.empty((4, 0)), [1.0, 2, 3, 6], sj.Squared())
+    >>> print(q.minimizer, q(q.minimizer))  # sqrt(n) times the mean
+    [6.] -18.0
+    """
+    if loss.takes_labels or loss.shape or (loss.width is None and not isinstance(loss, Kinked)):
+        raise ValueError("Pass one loss of the residual with its threshold set, such as fit.loss.")
+    inputs = Inputs.of(X, residuals, None)
+    return inputs.run(_approximate, loss, curvature, pad=False, intercept=bool(intercept))
+
+
+@program("intercept")
+def _approximate(
+    data: Data, loss: BaseLoss, curvature: Any, *, intercept: bool
+) -> QuadraticApproximation:
+    rows, sharp, smooth = len(data.y), loss, loss
+    if isinstance(loss, Kinked) and (loss.exact or loss.bandwidth is None):
+        sharp = loss.with_width(jnp.zeros((), data.y.dtype))
+        width = suggest_bandwidth(data.y, quantile=loss.quantile_level, kernel=loss.kernel)
+        smooth = loss.with_width(2 * width)  # a density wants a wider window than a fit does
+
+    def block(part: Rows) -> tuple[Array, ...]:
+        X = jnp.pad(part.X, ((0, 0), (int(intercept), 0)), constant_values=1)
+        w, zero = part.weights / rows, jnp.zeros_like(part.y)
+        psi, bend = -derivative(sharp)(zero, part.y), derivative(derivative(smooth))(zero, part.y)
+        return (w * psi) @ X, (w[:, None] * X).T @ X, w @ bend, w @ psi**2
+
+    mean_score, gram, estimate, variance = data.sum(block)
+    a = estimate if curvature is None else curvature
+    score, inverse = rows**0.5 * mean_score, jnp.linalg.inv(gram)
+    return QuadraticApproximation(score, gram, a, inverse @ score / a, variance / a**2 * inverse)
