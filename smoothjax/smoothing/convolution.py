@@ -195,7 +195,9 @@ def _evaluate(function: SmoothFunction, u: Array) -> Array:
 def _interpolate(order: int, tables: Any, start: Array, spacing: Array, u: Array) -> Array:
     """Value and slope come from one quadratic spline, which is convex if the table is."""
     position = (u - start) * (1 / spacing)
-    node = jnp.floor(position + 0.5 if order < 2 else position)
+    # Value and slope round to the nearest node in different ways. Were their look-ups the same,
+    # XLA would share them through memory, which takes four times as long as repeating them.
+    node = (jnp.floor(position + 0.5), jnp.ceil(position - 0.5), jnp.floor(position))[order]
 
     def entry(table: Array, offset: int = 0) -> Array:
         return jnp.take(table, node.astype(jnp.int32) + offset, mode="clip")

@@ -72,7 +72,7 @@ def _values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         def varied(leaf: Array, index: int = index) -> Any:
             return jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
 
-        leaf = _only_once(jnp.asarray(leaves[index]))
+        leaf = _only_once(leaves[index])
         change = jax.jvp(lambda leaf: _call(varied(leaf), nodes), (leaf,), (tangent,))[1]
         total += change * _nan_if_a_step_moves(fn, varied(_nudged(leaf, nodes)), nodes)
     return _values(fn, nodes), total
@@ -93,6 +93,7 @@ def _refuse(primals: Any, tangents: Any) -> Any:
 
 def _nudged(leaf: Array, nodes: Array) -> Array:
     """Far enough to move a step by many cells, and by a different amount in each entry."""
+    leaf = jnp.asarray(leaf)
     uneven = 1 + np.sin(np.arange(leaf.size)).reshape(leaf.shape) / 2
     return (leaf + uneven * (0.05 * abs(leaf) + 64 * (nodes[1] - nodes[0]))).astype(leaf.dtype)
 
