@@ -111,6 +111,9 @@ class Kinked(BaseLoss):
         """The slopes left and right of the kink, as a function of the residual."""
         raise NotImplementedError
 
+    def slopes_at(self, targets: Array) -> tuple[Any, Any]:
+        return self.slopes
+
     @property
     def reach(self) -> float:
         return self.kernel.std
@@ -193,6 +196,9 @@ class Hinge(Kinked):
 
     def __call__(self, predictions: Array, targets: Array) -> Array:
         return hinge(self.kernel, predictions, targets, self.bandwidth)
+
+    def slopes_at(self, targets: Array) -> tuple[Any, Any]:
+        return (targets - 1) / 2, (targets + 1) / 2
 
 
 class Huber(BaseLoss):

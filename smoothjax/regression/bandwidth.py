@@ -111,7 +111,11 @@ class QuantileRule(NamedTuple):
         check = ready & ~(sparse & (width < self.start / 32))
         bias = when(check, lambda: self._bias(objective, point, width, mass), jnp.zeros_like(mass))
         factor = jnp.where(bias > 1, jnp.minimum(0.5, 1 / bias), jnp.where(narrow_enough, 1, ratio))
-        return width * jnp.maximum(factor, NARROWEST_STEP), ready & ~(bias > 1)
+        # A window that stays full as it narrows holds ties, which only the exact fit honours.
+        tied = (width < self.start / 12) & (ratio < 0.5) & ~sparse
+        hopeless = (factor < 1) & (tied | (width < self.start / 100))
+        factor = jnp.where(hopeless, 0, jnp.maximum(factor, NARROWEST_STEP))
+        return width * factor, ready & ~(bias > 1)
 
     def _bias(self, objective: Objective, point: Point, width: Array, mass: Array) -> Array:
         """The squared move that a loss four times sharper asks for; up to 1 is harmless."""

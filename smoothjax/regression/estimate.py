@@ -1,62 +1,81 @@
-"""The compiled part of `fit`: survey the data, then solve for each level."""
+"""The compiled part of `fit`: survey the data, solve for each level, and attach derivatives."""
 
-import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from smoothjax.losses.elementwise import signs
-from smoothjax.losses.objects import BaseLoss, Huber, Kinked, Logistic, Loss
-from smoothjax.regression.bandwidth import plan
+from smoothjax.losses.objects import BaseLoss, Kinked
 from smoothjax.regression.result import Fit
-from smoothjax.solvers import newton, optimizers
+from smoothjax.regression.solve import Options, Solution, may_doubt, settle, solve
 from smoothjax.solvers.data import Data
-from smoothjax.solvers.driver import program
-from smoothjax.solvers.narrowing import Path
-from smoothjax.solvers.objective import Objective
-from smoothjax.solvers.status import RUNNING, Status, first_that_holds
-from smoothjax.solvers.survey import Profile, Survey, profile, survey
+from smoothjax.solvers.design import Design
+from smoothjax.solvers.driver import in_chunks, program
+from smoothjax.solvers.implicit import differentiable
+from smoothjax.solvers.status import Status, first_that_holds
+from smoothjax.solvers.survey import Survey, profile, survey
+
+CHUNK = 32
 
 
-class Options(NamedTuple):
-    """The caller's traced options. None stands for the default."""
-
-    start: Any = None
-    tol: Any = None
-    max_steps: Any = None
-
-
-class Solution(NamedTuple):
-    params: Array
-    width: Array
-    status: Array
-    steps: Array
-
-
-@program("intercept", "solver")
+@program("intercept", "solver", "thorough")
 def estimate(
-    data: Data, loss: BaseLoss, options: Options, *, intercept: bool, solver: Any
-) -> tuple[Fit, Array]:
-    """The fit, and which coefficients have redundant columns."""
-    dtype = data.y.dtype
-    found = _survey(data, loss, intercept)
+    data: Data, loss: BaseLoss, options: Options, solutions: Solution | None, *, intercept: bool, solver: Any, thorough: bool
+) -> tuple[Fit, Solution, Array]:
+    """The fit, its solutions, and which coefficients have redundant columns.
+
+    Unless `thorough`, a fit may come back `DOUBTFUL`; that program compiles much sooner. A second
+    call, given the `solutions` of the first, completes them.
+    """
+    data, found = prepare(data, loss, intercept)
+    design, dtype = found.design, data.y.dtype
     residuals = profile(found) if isinstance(loss, Kinked) and not loss.takes_labels else None
-    numbers = {name: jnp.asarray(x, dtype) for name, x in loss.numbers().items()}
-    numbers = {name: jnp.broadcast_to(x, loss.shape) for name, x in numbers.items()}
     start = options.start
     if start is not None:
-        start = jnp.broadcast_to(start.astype(dtype), (*loss.shape, found.design.size))
+        start = jnp.broadcast_to(start.astype(dtype), (*loss.shape, design.size))
 
-    def one(numbers: dict[str, Array], start: Array | None) -> Fit:
-        single = loss.replace(**numbers)
-        return _fit_one(found, residuals, single, options._replace(start=start), solver)
+    def first(single: BaseLoss, start: Array | None) -> Solution:
+        status = first_that_holds((~single.valid(), Status.BAD_PARAMETER), otherwise=found.status)
+        constants = jax.lax.stop_gradient((single, options._replace(start=start)))
+        return solve(found._replace(status=status), residuals, *constants, solver)
 
-    return (jax.vmap(one) if loss.shape else one)(numbers, start), found.redundant
+    def second(single: BaseLoss, solution: Solution) -> Solution:
+        return settle(found, *jax.lax.stop_gradient((single, options)), solution)
+
+    def last(single: BaseLoss, solution: Solution) -> Fit:
+        return _result(data, found, single, solution)
+
+    if solutions is None:
+        solutions = each_level(first, loss, dtype, start, together(design, loss.exact))
+    if thorough and may_doubt(loss, solver):
+        solutions = each_level(second, loss, dtype, solutions, together(design, True))
+    return each_level(last, loss, dtype, solutions, together(design, False)), solutions, found.redundant
 
 
-def _survey(data: Data, loss: BaseLoss, intercept: bool) -> Survey:
+def each_level(
+    function: Callable[[Any, Any], Any], loss: BaseLoss, dtype: Any, values: Any, limit: int
+) -> Any:
+    """`function(loss, values)` for one loss. For k losses, its k results, `limit` at a time."""
+    numbers = {name: jnp.asarray(x, dtype) for name, x in loss.numbers().items()}
+    numbers = {name: jnp.broadcast_to(x, loss.shape) for name, x in numbers.items()}
+
+    def one(level: tuple[dict[str, Array], Any]) -> Any:
+        return function(loss.replace(**level[0]), level[1])
+
+    return in_chunks(one, (numbers, values), limit) if loss.shape else one((numbers, values))
+
+
+def together(design: Design, keeps_rows: bool) -> int:
+    """How many fits should share passes over X. More take memory, and wait for the slowest."""
+    each = design.size**2 + (8 * design.data.capacity if keeps_rows else 0)
+    return min(CHUNK, 2**21 // each)
+
+
+def prepare(data: Data, loss: BaseLoss, intercept: bool) -> tuple[Data, Survey]:
+    """The data with any labels as signs, and a survey of it through which no derivative passes."""
     bad_labels = jnp.array(False)
     if loss.takes_labels:
         y = jnp.where(data.row_weights() != 0, data.y, 1)
@@ -64,61 +83,21 @@ def _survey(data: Data, loss: BaseLoss, intercept: bool) -> Survey:
         data = data._replace(y=signs(data.y))
     found = survey(jax.lax.stop_gradient(data), intercept, shift_y=not loss.takes_labels)
     status = first_that_holds((bad_labels, Status.BAD_LABELS), otherwise=found.status)
-    return found._replace(design=dataclasses.replace(found.design, data=data), status=status)
+    return data, found._replace(status=status)
 
 
-def _fit_one(
-    found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options, solver: Any
-) -> Fit:
-    status = first_that_holds((~loss.valid(), Status.BAD_PARAMETER), otherwise=found.status)
-    solution = _solve(solver, found._replace(status=status), residuals, loss, options)
-    failed = solution.status >= Status.BAD_PARAMETER
-    params = jnp.where(failed, jnp.nan, found.design.coefficients(solution.params))
+def _result(data: Data, found: Survey, loss: BaseLoss, solution: Solution) -> Fit:
+    design, failed = found.design, solution.status >= Status.BAD_PARAMETER
+    sharp = loss.width is None or loss.exact
     if loss.width is None:
         loss = loss.with_width(jnp.where(failed, jnp.nan, solution.width))
-    return Fit(params, loss, solution.status, solution.steps, found.design.intercept)
-
-
-def _solve(
-    solver: Any, found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options
-) -> Solution:
-    design, automatic = found.design, loss.width is None
-    given = found.guess if options.start is None else design.params(options.start)
-    if isinstance(loss, Loss) and options.start is None:  # it may have minima at the outliers
-        given = _solve(None, found, None, Huber(), Options()).params
-        found = found._replace(guess=given)
-    limits = _limits(found, automatic, options if solver is None else Options())
-    if loss.takes_labels:  # classes that separate drive the loss to 0
-        limits = limits._replace(goal=1e-12)
-    solution = Solution(given, loss.width, found.status, jnp.int32(0))
-    if solver is None or automatic:
-        params, rule = plan(loss, found, residuals, None if options.start is None else given)
-        path = Path(design, loss, rule, limits, narrowest=256 * found.resolution / loss.reach)
-        state = path.solve(params, found.scale, found.status)
-        separated = (state.inner.point.value < limits.goal) & isinstance(loss, Logistic)
-        status = first_that_holds(
-            (separated & (found.status == RUNNING), Status.SEPARATED), otherwise=state.status
-        )
-        solution = Solution(state.inner.params, state.width, status, state.inner.steps)
-    if solver is None:
-        return solution
-    tol = 1e-5 if given.dtype == jnp.float64 else 1e-2
-    limits = limits._replace(tol=_or(options.tol, tol), max_steps=_or(options.max_steps, 10_000))
-    objective = Objective(design, loss.with_width(solution.width))
-    descent = optimizers.descend(objective, solver, limits, given, found.scale, found.status)
-    return Solution(descent.params, solution.width, descent.status, descent.steps)
-
-
-def _limits(found: Survey, automatic: bool, options: Options) -> newton.Limits:
-    design = found.design
-    # Each further digit costs a pass or two. Spend them where passes are cheap, and not where
-    # the choice of bandwidth moves the fit a hundred times more than they would.
-    thrifty = automatic | (design.effective_rows * design.size > 1e6)
-    tol = jnp.where(newton.is_small(design), 1e-5, jnp.where(thrifty, 5e-3, 1e-6))
-    if found.guess.dtype != jnp.float64:
-        tol = jnp.maximum(tol, 2e-4)
-    return newton.Limits(_or(options.tol, tol), _or(options.max_steps, 500), found.resolution)
-
-
-def _or(value: Any, default: Any) -> Any:
-    return default if value is None else value
+    # An exact fit moves as one with a very narrow loss does.
+    bent = loss.with_width(jnp.where(loss.width == 0, 4096 * found.resolution, loss.width))
+    params = design.coefficients(differentiable(solution.params, design, data, bent))
+    if sharp:
+        rounded = design.rounded(solution.params, solution.error)
+        rounded += params - jax.lax.stop_gradient(params)
+        params = jnp.where(solution.error > 0, rounded, params)
+    params = jnp.where(failed, jnp.nan, params)
+    gap = solution.gap if loss.exact else None
+    return Fit(params, loss, solution.status, solution.steps, gap, design.intercept)

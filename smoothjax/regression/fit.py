@@ -1,16 +1,18 @@
 """`fit`: check what the caller passed, run the compiled estimate, and report how it went."""
 
+import functools
 import warnings
 from typing import Any
 
 import numpy as np
 
 from smoothjax._arrays import ArrayLike, is_traced, require
-from smoothjax.losses.objects import BaseLoss
-from smoothjax.regression.estimate import Options, estimate
+from smoothjax.losses.objects import BaseLoss, Quantile
+from smoothjax.regression.estimate import estimate
 from smoothjax.regression.inputs import Inputs, numeric
 from smoothjax.regression.result import Fit
-from smoothjax.solvers.status import ConvergenceWarning, Status
+from smoothjax.regression.solve import Options
+from smoothjax.solvers.status import DOUBTFUL, ConvergenceWarning, Status
 
 MAX_COEFFICIENTS = 10_000
 
@@ -72,12 +74,17 @@ def fit(
     """
     inputs = Inputs.of(X, y, weights)
     options = _options(inputs, loss, intercept, start, tol, max_steps)
-    result, redundant = inputs.run(
-        estimate, loss, options, intercept=bool(intercept), solver=solver
+    run = functools.partial(
+        inputs.run, estimate, loss, options, intercept=bool(intercept), solver=solver
     )
-    if not is_traced(result):
+    traced = is_traced(inputs[:3], loss, options)
+    result, solutions, redundant = run(None, thorough=traced)
+    if not traced and (np.asarray(result.status) == DOUBTFUL).any():
+        result, _, redundant = run(solutions, thorough=True)
+    if not traced:
         _report(Status(int(np.max(np.asarray(result.status)))), inputs, redundant)
-    return result.replace(columns=inputs.columns)
+    many_levels = isinstance(loss, Quantile) and np.ndim(loss.quantile) == 1
+    return result.replace(columns=inputs.columns, many_levels=many_levels)
 
 
 def _options(

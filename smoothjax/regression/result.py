@@ -26,15 +26,20 @@ class Fit(Node):
         A `Status` code.
     steps
         The number of solver steps taken.
+    gap
+        For an exact fit, the duality gap: the most by which the mean loss can exceed its minimum.
+        None for any other.
     """
 
-    leaves = ("params", "loss", "status", "steps")
+    leaves = ("params", "loss", "status", "steps", "gap")
 
     def __init__(
-        self, params: Any, loss: BaseLoss, status: Any, steps: Any, has_intercept: bool
+        self, params: Any, loss: BaseLoss, status: Any, steps: Any, gap: Any, has_intercept: bool
     ) -> None:
         self.params, self.loss, self.status, self.steps = params, loss, status, steps
-        self.has_intercept = has_intercept
+        self.gap, self.has_intercept = gap, has_intercept
+        self.many_levels = False
+        """Whether the first axis runs over quantile levels, and not over a batch."""
         self.columns: tuple[Any, ...] | None = None
 
     @property
@@ -61,10 +66,12 @@ class Fit(Node):
         """The worst status, in words."""
         return Status(int(self.status.max())).message
 
-    def predict(self, X: ArrayLike) -> Any:
+    def predict(self, X: ArrayLike, *, rearrange: bool = True) -> Any:
         """The fitted values at X, of shape (n,), or (n, k) for k levels.
 
-        For `Hinge` and `Logistic` these are scores, positive for the class +1.
+        Where the lines of several quantiles cross, each row's values are sorted into the order of
+        their levels; `rearrange=False` gives the lines themselves. For `Hinge` and `Logistic` the
+        values are scores, positive for the class +1.
         """
         names, X = column_names(X), matrix(X)
         if None not in (names, self.columns) and names != self.columns:
@@ -75,11 +82,15 @@ class Fit(Node):
                 "single row as [[x1, x2, ...]]."
             )
         if not (isinstance(X, jax.Array) or isinstance(self.params, jax.Array)):
-            return np.inner(X, self.coef) + self.intercept
-        if is_traced(X, self):
-            return self._linear(X)
-        with direct_call(self.params.dtype if isinstance(self.params, jax.Array) else X.dtype):
-            return self._linear(X)
+            return self._ordered(np, np.inner(X, self.coef) + self.intercept, rearrange)
+        dtype = self.params.dtype if isinstance(self.params, jax.Array) else X.dtype
+        with direct_call(None if is_traced(X, self) else dtype):
+            lines = jnp.inner(X, self.coef, precision="highest") + jnp.asarray(self.intercept)[None]
+            return self._ordered(jnp, lines, rearrange)
 
-    def _linear(self, X: Any) -> jax.Array:
-        return jnp.inner(X, self.coef, precision="highest") + jnp.asarray(self.intercept)[None]
+    def _ordered(self, xp: Any, lines: Any, rearrange: bool) -> Any:
+        if not (rearrange and self.many_levels):
+            return lines
+        # A level whose fit failed stays NaN, and takes no part.
+        levels = xp.where(xp.isnan(self.params[:, 0]), xp.inf, self.loss.numbers()["quantile"])
+        return xp.sort(lines, axis=-1)[:, xp.argsort(xp.argsort(levels))]

@@ -28,40 +28,82 @@ class Data(NamedTuple):
     used: Any = None
     """How many of the rows are in use, if not all. The rest let nearby sizes share a program."""
 
-    def sum(self, function: Callable[[Rows], Sums]) -> Sums:
-        """Add up `function` over blocks of rows. Rows of weight 0 must contribute 0."""
-        capacity, columns = self.X.shape
-        blocks = -(-capacity // _block_rows(capacity, columns))
+    @property
+    def capacity(self) -> int:
+        return self.X.shape[0]
+
+    def sum(self, function: Callable[..., Sums], *values: Array) -> Sums:
+        """Add up `function` of a block of rows, and of their part of any `values` from `sweep`.
+
+        Rows of weight 0 must contribute 0.
+        """
+        return self.sweep(lambda *block: (function(*block), ()), *values)[0]
+
+    def sweep(self, function: Callable[..., tuple[Sums, Any]], *given: Array) -> tuple[Sums, Any]:
+        """Like `sum`, for a function that also gives values for each row, 0 at weight 0."""
+        capacity = self.capacity
+        blocks = -(-capacity // _block_rows(*self.X.shape))
         size = -(-capacity // blocks)
         if blocks == 1:
-            return function(self._block(0, size))
+            return function(*self._block(0, size, given))
         # Tracing is a large share of the first call, and jit does it once for both uses.
-        summand = jax.jit(lambda i: function(self._block(i, size)))
-        shapes = summand.eval_shape(jnp.int32(0))
-        return jax.lax.fori_loop(
-            jnp.int32(0) if self.used is not None else 0,
-            blocks if self.used is None else -(-self.used // size),
-            lambda i, total: jax.tree.map(jnp.add, total, summand(jnp.int32(i))),
-            jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes),
+        summand = jax.jit(lambda i: function(*self._block(i, size, given)))
+
+        def add(index: Array, totals: tuple[Sums, Any]) -> tuple[Sums, Any]:
+            sums, values = summand(jnp.int32(index))
+            start = jnp.minimum(index * size, capacity - size)
+
+            def place(whole: Array, part: Array) -> Array:
+                part += _slice(whole, start, size)
+                return jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0)
+
+            return jax.tree.map(jnp.add, totals[0], sums), jax.tree.map(place, totals[1], values)
+
+        sums, values = summand.eval_shape(jnp.int32(0))
+        zeros = (
+            jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), sums),
+            jax.tree.map(lambda like: jnp.zeros((capacity, *like.shape[1:]), like.dtype), values),
         )
+        if self.used is None:
+            return jax.lax.fori_loop(0, blocks, add, zeros)
+        return jax.lax.fori_loop(jnp.int32(0), -(-self.used // size), add, zeros)
+
+    def total(self, value: Any) -> Any:
+        """Complete a sum of values from `sweep`."""
+        return value
+
+    def largest(self, value: Array) -> Array:
+        """Complete a maximum of values from `sweep`."""
+        return value
+
+    def top(self, priorities: Array, count: int) -> Rows:
+        """The rows that come first by `priorities`, which `sweep` gave."""
+        return self.take(jax.lax.top_k(priorities, count)[1])
+
+    def take(self, positions: Array) -> Rows:
+        return self._rows(lambda array: array[positions], positions, True)
 
     def row_weights(self) -> Array:
         """The weight of every row."""
-        return self._block(0, len(self.y)).weights
+        return self._block(0, self.capacity, ())[0].weights
 
-    def _block(self, index: Array | int, size: int) -> Rows:
+    def _block(self, index: Array | int, size: int, given: Any) -> tuple[Any, ...]:
         # The last block slides back to fit, and gives weight 0 to the rows that it repeats.
-        start = jnp.minimum(index * size, len(self.y) - size)
-        position = start + jnp.arange(size, dtype=start.dtype)
-        used = position >= index * size
+        start = jnp.minimum(index * size, self.capacity - size)
+        positions = start + jnp.arange(size, dtype=start.dtype)
+        take = functools.partial(_slice, start=start, size=size)
+        return self._rows(take, positions, positions >= index * size), *map(take, given)
+
+    def _rows(self, take: Callable[[Array], Array], positions: Array, used: Any) -> Rows:
         if self.used is not None:
-            used &= position < self.used
+            used &= positions < self.used
+        y = take(self.y)
+        weights = jnp.ones_like(y) if self.weights is None else take(self.weights)
+        return Rows(take(self.X), y, jnp.where(used, weights, 0))
 
-        def take(array: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
 
-        weights = jnp.ones(size, self.y.dtype) if self.weights is None else take(self.weights)
-        return Rows(take(self.X), take(self.y), jnp.where(used, weights, 0))
+def _slice(array: Array, start: Array, size: int) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
 
 
 @jax.jit

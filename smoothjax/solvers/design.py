@@ -37,6 +37,12 @@ class Design:
     """Whether the columns are so nearly parallel that products of them lose too many digits."""
     intercept: bool = dataclasses.field(metadata={"static": True})
 
+    @classmethod
+    def plain(cls, data: Data) -> "Design":
+        """For rows that are already centred and orthonormal, with weights that stay as they are."""
+        basis, one = jnp.eye(data.X.shape[1], dtype=data.y.dtype), jnp.ones((), data.y.dtype)
+        return cls(data, one, one * data.capacity, 0 * basis[0], 0 * one, basis, one < 0, False)
+
     @property
     def size(self) -> int:
         """The number of coefficients."""
@@ -50,8 +56,18 @@ class Design:
         y = jnp.where(used, rows.y - self.offset, 0)
         return Rows(X, y, rows.weights * (1 / self.total_weight))
 
-    def sum(self, function: Callable[[Rows], Sums]) -> Sums:
-        return self.data.sum(lambda rows: function(self.centred(rows)))
+    def sum(self, function: Callable[..., Sums], *values: Array) -> Sums:
+        return self.sweep(lambda *block: (function(*block), ()), *values)[0]
+
+    def map(self, function: Callable[..., Any], *values: Array) -> Any:
+        return self.sweep(lambda *block: ((), function(*block)), *values)[1]
+
+    def sweep(self, function: Callable[..., tuple[Sums, Any]], *values: Array) -> tuple[Sums, Any]:
+        return self.data.sweep(lambda rows, *rest: function(self.centred(rows), *rest), *values)
+
+    def rotated(self, X: Array) -> Array:
+        """Centred rows, in the basis."""
+        return X @ self.basis
 
     def means(self, params: Array, function: RowFunction) -> tuple[Array, Any]:
         """For `function` giving (v, others): the means of v times each column, and of others."""
@@ -83,6 +99,21 @@ class Design:
         """The caller's coefficients for `params`, with the intercept first if there is one."""
         coef = self.basis @ params
         return coef.at[0].add(self.offset - self.center @ coef[1:]) if self.intercept else coef
+
+    def rounded(self, params: Array, error: Array) -> Array:
+        """`coefficients`, where those within `error` of 0 or of a round number become just that.
+
+        A fit through a heap of tied values then gives their value, and not one a hair below it.
+        """
+        coef, reach = self.coefficients(params), abs(self.basis).sum(axis=1)
+        if self.intercept:
+            reach = reach.at[0].add(abs(self.center @ self.basis[1:]).sum())
+        slack = error * reach + 2 * jnp.finfo(coef.dtype).eps * abs(coef)
+        grid = jnp.ldexp(jnp.ones_like(coef), jnp.frexp(1024 * slack)[1])
+        nearest = jnp.round(coef / grid) * grid + 0.0
+        nearest = jnp.where(abs(nearest - coef) <= slack, nearest, coef)
+        moved = abs(self.params(nearest) - params).max()
+        return jnp.where(moved <= 4 * error, nearest, coef)
 
     def params(self, coefficients: Array) -> Array:
         """The inverse of `coefficients`."""

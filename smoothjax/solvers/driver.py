@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from smoothjax._arrays import is_traced
@@ -47,6 +48,20 @@ def program(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Res
         return call
 
     return decorate
+
+
+def in_chunks(function: Callable[[Any], Result], batch: Any, limit: int) -> Result:
+    """`vmap`, over at most `limit` members at a time, compiled once."""
+    members = len(jax.tree.leaves(batch)[0])
+    chunks = -(-members // max(limit, 1))
+    size = -(-members // chunks)
+    if size == 1:
+        return jax.lax.map(function, batch)
+    if chunks == 1:
+        return jax.vmap(function)(batch)
+    order = np.minimum(np.arange(chunks * size), members - 1).reshape(chunks, size)
+    results = jax.lax.map(jax.vmap(function), jax.tree.map(lambda x: x[order], batch))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:members], results)
 
 
 def select(condition: Array, if_true: State, if_false: State) -> State:

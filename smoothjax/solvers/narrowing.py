@@ -15,7 +15,7 @@ from smoothjax.solvers import newton
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import run, select, when
 from smoothjax.solvers.objective import Objective, Point
-from smoothjax.solvers.status import RUNNING, Status, first_that_holds
+from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
 
 NARROWEST_STEP = 1 / 4
 
@@ -32,7 +32,10 @@ class Rule(Protocol):
     def next(
         self, objective: Objective, point: Point, width: Array, distance: Array
     ) -> tuple[Array, Array]:
-        """The next width, and whether it is the last. `distance` is the next step, in widths."""
+        """The next width, or 0 to give up smoothing, and whether it is the last.
+
+        `distance` is the next step, in widths.
+        """
 
 
 class Toward(NamedTuple):
@@ -72,7 +75,10 @@ class Path(NamedTuple):
     loss: Any
     rule: Rule
     limits: newton.Limits
-    narrowest: Array
+
+    @property
+    def narrowest(self) -> Array:
+        return 256 * self.limits.resolution / self.loss.reach
 
     def objective(self, width: Array) -> Objective:
         watch = functools.partial(self.rule.watch, width)
@@ -84,31 +90,34 @@ class Path(NamedTuple):
         return State(inner, width, jnp.array(self.loss.width_name is None), (params, width))
 
     def step(self, state: State) -> State:
-        objective = self.objective(state.width)
-        inner = newton.step(objective, self.limits, state.inner)
+        objective, reach = self.objective(state.width), state.width * self.loss.reach
+        # Far down the path, curvature differs hugely by direction: some hold ties, some few rows.
+        deep = state.width < self.rule.start / 24
+        inner = newton.step(objective, self.limits, state.inner, careful=deep)
         solved = (inner.status == Status.CONVERGED) | (inner.status == Status.STALLED)
-        reach = state.width * self.loss.reach
         distance = jnp.where(solved, 0, jnp.sqrt(inner.move @ inner.move) / reach)
         crowd = self._crowd(inner.point, reach)
         # The fewer rows hold the fit in place, the closer it must stay to the path.
-        close = solved | (inner.accepted & (distance <= jnp.clip(crowd**2 / 60, 0.02, 1)))
+        leeway = jnp.clip(crowd**2 / 60, 0.02, jnp.where(deep, 0.05, 1))
+        close = solved | (inner.accepted & (distance <= leeway))
         width, settled = when(
             close & ~state.settled & (state.status == RUNNING),
             lambda: self.rule.next(objective, inner.point, state.width, distance),
             (state.width, state.settled),
         )
-        settled |= width <= self.narrowest
+        given_up, settled = (width == 0) & (self.loss.width is None), settled | (width <= self.narrowest)
         width = jnp.maximum(width, self.narrowest)
         changed = width != state.width
         status = first_that_holds(
+            (given_up, DOUBTFUL),
             (solved & changed & (inner.steps >= self.limits.max_steps), Status.MAX_STEPS),
             (solved & changed, RUNNING),
             otherwise=inner.status,
         )
-        # With few rows in the curved part the path is nearly straight, so follow it onward.
+        # With ties or few rows in the curved part the path is nearly straight; follow it onward.
         here, (there, wider) = inner.point.params + inner.move, state.anchor
         onward = (here - there) * ((state.width - width) / (wider - state.width))
-        straight = changed & (crowd < 10) & (onward @ onward < (10 * reach) ** 2)
+        straight = changed & (deep | (crowd < 10)) & (onward @ onward < (10 * reach) ** 2)
         move = inner.move + jnp.where(straight, onward, 0)
         anchor = select(changed, (here, state.width), state.anchor)
         return State(

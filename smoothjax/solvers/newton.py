@@ -5,7 +5,7 @@ the first model of it. BFGS updates correct the model, and the true Hessian repl
 cheap or progress is slow. A bound on the step and backtracking make any start safe.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,7 +62,8 @@ def init(objective: Objective, params: Array, radius: Array, status: Array) -> S
     return State(point, point.gradient, shape, zero, radius, yes, yes, jnp.int32(0), status)
 
 
-def step(objective: Objective, limits: Limits, state: State) -> State:
+def step(objective: Objective, limits: Limits, state: State, careful: Any = False) -> State:
+    """One pass over the data; and another for the Hessian, if it is due or `careful` is set."""
     old, move = state.point, state.move
     new = objective.at(old.params + move)
     length, steps = jnp.sqrt(move @ move), state.steps + 1
@@ -83,7 +84,7 @@ def step(objective: Objective, limits: Limits, state: State) -> State:
     slow = ~state.accepted | (size * size > 0.1 * (old.gradient @ old.gradient)) & ~state.fresh
     # All members of a batch take their turn on the same steps, so they share the cost.
     turn = steps % min(max(objective.design.size // 2, 1), 16) == 0
-    due = is_small(objective.design) | (slow & turn & ~precise)
+    due = careful | is_small(objective.design) | (slow & turn & ~precise)
     refresh = due & accepted & (state.status == RUNNING)
     shape = when(refresh, lambda: _invert(objective, new, damping, stiffness, shape), shape)
 

@@ -38,6 +38,8 @@ class ConvergenceWarning(UserWarning):
 
 
 RUNNING = -1
+DOUBTFUL = -2
+"""The quick route has not worked, as with heaps of ties. Callers of `fit` never see this."""
 
 _MESSAGES = {
     Status.CONVERGED: "The fit converged.",
