@@ -11,16 +11,19 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import accuracy, elementwise, regression
+from benchmarks import accuracy, elementwise, regression, theory
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         regression.smoothed,
+        regression.exact,
         elementwise.losses,
         elementwise.tables,
         accuracy.bandwidth,
         accuracy.real,
+        theory.estimators,
+        theory.rates,
     )
 }
 

@@ -9,7 +9,7 @@ from benchmarks.problems import LEVELS, SETTINGS, real_data
 
 
 def _exact(X, y, level, weights=None):
-    return sj.fit(X, y, sj.Quantile(level, bandwidth=1e-7 * y.std()), weights=weights).params
+    return sj.fit(X, y, sj.Quantile(level, bandwidth=0), weights=weights).params
 
 
 def bandwidth():

@@ -15,6 +15,7 @@ from benchmarks.worker import ABSENT
 
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".peers/bin"
+PATIENCE = int(os.environ.get("PEERS_SECONDS", "600"))
 
 
 class Case(NamedTuple):
@@ -39,15 +40,21 @@ def _command(contender):
 
 
 def _run(contender, task, folder):
+    """The worker's numbers, or why there are none."""
     command = _command(contender)
     if not shutil.which(command[0]):
-        return None
-    done = subprocess.run(
-        [*command, contender, task, folder], check=False, stdout=subprocess.DEVNULL
-    )
-    if done.returncode == ABSENT:
-        return None
-    done.check_returncode()
+        return "is not installed"
+    try:
+        done = subprocess.run(
+            [*command, contender, task, folder],
+            check=False,
+            stdout=subprocess.DEVNULL,
+            timeout=PATIENCE,
+        )
+    except subprocess.TimeoutExpired:
+        return f"took over {PATIENCE} s"
+    if done.returncode:
+        return "is not installed" if done.returncode == ABSENT else "failed"
     return np.fromfile(folder / "result")
 
 
@@ -61,8 +68,8 @@ def compare(case):
         results = {who: _run(who, case.task, folder) for who in ["smoothjax", *case.peers]}
     score = case.error(X, y, case.levels)
     for who, result in results.items():
-        if result is None:
-            print(f"Skipping {who}, which is not installed.", file=sys.stderr)
+        if isinstance(result, str):
+            print(f"Skipping {who}, which {result}.", file=sys.stderr)
             continue
         first, warm, peak = result[:3]
         yield {

@@ -27,6 +27,13 @@ def heavy_tailed(rows, columns, seed=0):
     return X, 1 + X.sum(axis=1) + spread * rng.standard_t(2, rows)
 
 
+def counts(rows=200_000, groups=21):
+    """Poisson counts in groups, so that the fit passes through heaps of ties."""
+    rng = np.random.default_rng(0)
+    group = rng.integers(groups, size=rows)
+    return np.eye(groups)[group, 1:], rng.poisson(1 + group).astype(float)
+
+
 def location_scale(rng, noise, level, rows, columns=5):
     """Noise times 1 + 0.3 x1, with the true params of the quantile at `level`."""
     X = rng.uniform(-np.sqrt(3), np.sqrt(3), size=(rows, columns))

@@ -6,13 +6,20 @@ import numpy as np
 
 import smoothjax as sj
 from benchmarks.peers import Case, compare
-from benchmarks.problems import heavy_tailed, real_data
+from benchmarks.problems import counts, heavy_tailed, real_data
 
 
 def from_exact(X, y, levels):
     """The root mean square distance of the coefficients from those of the exact fit."""
-    exact = sj.fit(X, y, sj.Quantile(levels, bandwidth=1e-7 * y.std())).params.ravel()
+    exact = sj.fit(X, y, sj.Quantile(levels, bandwidth=0)).params.ravel()
     return lambda params: np.sqrt(np.mean((params - exact) ** 2))
+
+
+def from_exact_batch(X, y, levels):
+    """The same, for the first hundred data sets of a batch."""
+    parts = [slice(200 * i, 200 * (i + 1)) for i in range(100)]
+    exact = np.ravel([sj.fit(X[i], y[i], sj.Quantile(levels[0], 0)).params for i in parts])
+    return lambda params: np.sqrt(np.mean((params[: len(exact)] - exact) ** 2))
 
 
 def from_truth(X, y, levels):
@@ -24,6 +31,10 @@ def _case(name, task, rows, columns, peers, error=from_exact, **options):
     return Case(f"{name}, {rows:,} x {columns}", task, data, peers, error, **options)
 
 
+def _real(name, task, data, peers):
+    return Case(f"{name}, {data}", task, partial(real_data, data), peers, from_exact)
+
+
 def smoothed():
     """Smoothed quantile regression at level 0.9, and Huber regression."""
     fit, others = partial(_case, "smoothed fit", "smoothed"), {"quantreg": None, "quantes": None}
@@ -32,20 +43,25 @@ def smoothed():
         fit(100_000, 100, {"conquer": 5, **others}),
         fit(100_000, 316, {"conquer": 5, "quantes": None}),
         fit(1_000_000, 20, {"conquer": 8, **others}),
-        Case(
-            "smoothed fit, CPS1988",
-            "smoothed",
-            partial(real_data, "CPS1988"),
-            {"conquer": None},
-            from_exact,
-        ),
-        Case(
-            "smoothed fit, diamonds",
-            "smoothed",
-            partial(real_data, "diamonds"),
-            {"conquer": None},
-            from_exact,
-        ),
+        _real("smoothed fit", "smoothed", "CPS1988", {"conquer": None}),
+        _real("smoothed fit", "smoothed", "diamonds", {"conquer": None}),
         _case("Huber fit", "huber", 1_000_000, 20, {"scikit-learn": 10}, from_truth),
+    ]:
+        yield from compare(case)
+
+
+def exact():
+    """Exact fits at level 0.9, quantile processes, and batches."""
+    fit, levels = partial(_case, "exact fit", "exact"), np.arange(5, 96) / 100
+    batch = partial(Case, data=partial(heavy_tailed, 2_000_000, 5), error=from_exact_batch)
+    for case in [
+        fit(1_000_000, 20, {"quantreg": 3, "pinball": 3}),
+        fit(100_000, 100, {"quantreg": 3, "pinball": 3}),
+        _real("exact fit", "exact", "diamonds", {"quantreg": None, "pinball": None}),
+        Case("exact fit, counts, 200,000 x 20", "exact", counts, {"quantreg": None}, from_exact),
+        _case("91 levels", "levels", 20_000, 20, {"quantreg": 5, "conquer": None}, levels=levels),
+        _case("91 exact levels", "exact_levels", 20_000, 20, {"quantreg": None}, levels=levels),
+        batch("10,000 fits of 200 x 5", "batch", peers={"quantreg": 3}),
+        batch("10,000 exact fits of 200 x 5", "exact_batch", peers={"quantreg": None}),
     ]:
         yield from compare(case)

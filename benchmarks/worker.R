@@ -10,12 +10,22 @@ y <- read("y")
 levels <- read("levels")
 X <- matrix(read("X"), nrow = length(y), byrow = TRUE)
 
+small_fit <- function(i) {
+  rows <- (200 * i - 199):(200 * i)
+  quantreg::rq.fit.br(cbind(1, X[rows, ]), y[rows], tau = levels)$coefficients
+}
 call <- switch(contender,
   conquer = switch(task,
-    smoothed = function() conquer::conquer(X, y, tau = levels)$coeff
+    smoothed = function() conquer::conquer(X, y, tau = levels)$coeff,
+    levels = function() conquer::conquer.process(X, y, tauSeq = levels)$coeff
   ),
   quantreg = switch(task,
-    smoothed = function() quantreg::rq.fit.pfn(cbind(1, X), y, tau = levels)$coefficients
+    smoothed = ,
+    exact = function() quantreg::rq.fit.pfn(cbind(1, X), y, tau = levels)$coefficients,
+    levels = ,
+    exact_levels = function() quantreg::rq.fit.pfnb(cbind(1, X), y, tau = levels)$coefficients,
+    batch = ,
+    exact_batch = function() sapply(seq_len(length(y) / 200), small_fit)
   )
 )
 

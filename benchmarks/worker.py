@@ -9,6 +9,7 @@ import re
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,30 @@ def smoothjax(task, X, y, levels):
 
     jax.devices()
     level = levels if len(levels) > 1 else levels[0]
+
+    def quantile(bandwidth, X=X, y=y):
+        return sj.fit(X, y, sj.Quantile(level, bandwidth)).params
+
+    def batch(bandwidth):
+        with jax.enable_x64(True):
+            sets = X.reshape(-1, 200, X.shape[1]), y.reshape(-1, 200)
+            return np.asarray(jax.vmap(partial(quantile, bandwidth))(*sets))
+
     return {
-        "smoothed": lambda: sj.fit(X, y, sj.Quantile(level)).params,
+        "smoothed": partial(quantile, None),
+        "levels": partial(quantile, None),
+        "exact": partial(quantile, 0),
+        "exact_levels": partial(quantile, 0),
+        "batch": partial(batch, None),
+        "exact_batch": partial(batch, 0),
         "huber": lambda: sj.fit(X, y, sj.Huber()).params,
     }[task]
+
+
+def pinball(task, X, y, levels):
+    from pinball import QuantileRegressor
+
+    return lambda: _params(QuantileRegressor(tau=levels[0], method="pfn").fit(X, y))
 
 
 def quantes(task, X, y, levels):

@@ -1,7 +1,7 @@
 """Casting and checking that every layer shares."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -100,3 +100,8 @@ def require_positive(name: str, value: ArrayLike) -> None:
 
 def require_level(name: str, value: ArrayLike) -> None:
     require(name, value, is_level, "strictly between 0 and 1 (write 0.75 for 75%)")
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}.")

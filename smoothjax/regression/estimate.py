@@ -1,5 +1,6 @@
 """The compiled part of `fit`: survey the data, solve for each level, and attach derivatives."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,48 +12,75 @@ from smoothjax.losses.elementwise import signs
 from smoothjax.losses.objects import BaseLoss, Kinked
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, Solution, may_doubt, settle, solve
-from smoothjax.solvers.data import Data
-from smoothjax.solvers.design import Design
-from smoothjax.solvers.driver import in_chunks, program
+from smoothjax.solvers.data import Data, Rows
+from smoothjax.solvers.driver import in_chunks, program, with_chunked_vmap
 from smoothjax.solvers.implicit import differentiable
 from smoothjax.solvers.status import Status, first_that_holds
 from smoothjax.solvers.survey import Survey, profile, survey
 
-CHUNK = 32
-
 
 @program("intercept", "solver", "thorough")
 def estimate(
-    data: Data, loss: BaseLoss, options: Options, solutions: Solution | None, *, intercept: bool, solver: Any, thorough: bool
+    data: Data,
+    loss: BaseLoss,
+    options: Options,
+    solutions: Solution | None,
+    *,
+    intercept: bool,
+    solver: Any,
+    thorough: bool,
 ) -> tuple[Fit, Solution, Array]:
     """The fit, its solutions, and which coefficients have redundant columns.
 
     Unless `thorough`, a fit may come back `DOUBTFUL`; that program compiles much sooner. A second
     call, given the `solutions` of the first, completes them.
     """
-    data, found = prepare(data, loss, intercept)
-    design, dtype = found.design, data.y.dtype
+    signed = with_signs(data, loss)
+    search: Any = functools.partial(_search, intercept=intercept, solver=solver, thorough=thorough)
+    if thorough and solutions is None:
+        search = with_chunked_vmap(search, lambda batched: _members(data, loss, batched[0].X))
+    found, solutions = search(data, loss, options, solutions)
+    result = functools.partial(_result, signed, found.on(jax.lax.stop_gradient(signed)))
+    fit = each_level(result, loss, data.y.dtype, solutions, together(data, False))
+    return fit, solutions, found.redundant
+
+
+def _search(
+    data: Data,
+    loss: BaseLoss,
+    options: Options,
+    solutions: Solution | None,
+    *,
+    intercept: bool,
+    solver: Any,
+    thorough: bool,
+) -> tuple[Survey, Solution]:
+    found, dtype = prepare(data, loss, intercept), data.y.dtype
     residuals = profile(found) if isinstance(loss, Kinked) and not loss.takes_labels else None
     start = options.start
     if start is not None:
-        start = jnp.broadcast_to(start.astype(dtype), (*loss.shape, design.size))
+        start = jnp.broadcast_to(start.astype(dtype), (*loss.shape, found.design.size))
 
     def first(single: BaseLoss, start: Array | None) -> Solution:
         status = first_that_holds((~single.valid(), Status.BAD_PARAMETER), otherwise=found.status)
-        constants = jax.lax.stop_gradient((single, options._replace(start=start)))
-        return solve(found._replace(status=status), residuals, *constants, solver)
+        checked = found._replace(status=status)
+        return solve(checked, residuals, single, options._replace(start=start), solver)
 
     def second(single: BaseLoss, solution: Solution) -> Solution:
-        return settle(found, *jax.lax.stop_gradient((single, options)), solution)
-
-    def last(single: BaseLoss, solution: Solution) -> Fit:
-        return _result(data, found, single, solution)
+        return settle(found, single, options, solution)
 
     if solutions is None:
-        solutions = each_level(first, loss, dtype, start, together(design, loss.exact))
+        solutions = each_level(first, loss, dtype, start, together(data, loss.exact))
     if thorough and may_doubt(loss, solver):
-        solutions = each_level(second, loss, dtype, solutions, together(design, True))
-    return each_level(last, loss, dtype, solutions, together(design, False)), solutions, found.redundant
+        solutions = each_level(second, loss, dtype, solutions, together(data, True))
+    return found.on(None), solutions
+
+
+def _members(data: Data, loss: BaseLoss, own_X: bool) -> int | None:
+    """How many fits of a vmap to run together. A CPU gains only from sharing a large X."""
+    if jax.default_backend() != "cpu":
+        return None
+    return 1 if own_X or data.X.size < 2**13 else together(data, loss.exact)
 
 
 def each_level(
@@ -68,22 +96,29 @@ def each_level(
     return in_chunks(one, (numbers, values), limit) if loss.shape else one((numbers, values))
 
 
-def together(design: Design, keeps_rows: bool) -> int:
+def together(data: Data, keeps_rows: bool) -> int:
     """How many fits should share passes over X. More take memory, and wait for the slowest."""
-    each = design.size**2 + (8 * design.data.capacity if keeps_rows else 0)
-    return min(CHUNK, 2**21 // each)
+    each = 1 + data.X.shape[1] ** 2 + (8 * data.capacity if keeps_rows else 0)
+    return max(min(32, 2**21 // each), 1)
 
 
-def prepare(data: Data, loss: BaseLoss, intercept: bool) -> tuple[Data, Survey]:
-    """The data with any labels as signs, and a survey of it through which no derivative passes."""
-    bad_labels = jnp.array(False)
-    if loss.takes_labels:
-        y = jnp.where(data.row_weights() != 0, data.y, 1)
-        bad_labels = jnp.isnan(signs(y)).any() | ((y == 0).any() & (y == -1).any())
-        data = data._replace(y=signs(data.y))
-    found = survey(jax.lax.stop_gradient(data), intercept, shift_y=not loss.takes_labels)
-    status = first_that_holds((bad_labels, Status.BAD_LABELS), otherwise=found.status)
-    return data, found._replace(status=status)
+def with_signs(data: Data, loss: BaseLoss) -> Data:
+    return data._replace(y=signs(data.y)) if loss.takes_labels else data
+
+
+def prepare(data: Data, loss: BaseLoss, intercept: bool) -> Survey:
+    """Survey the data, with any labels checked and turned into signs."""
+    found = survey(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)
+    if not loss.takes_labels:
+        return found
+
+    def kinds(rows: Rows) -> Array:
+        y = jnp.where(rows.weights != 0, rows.y, 1)
+        return jnp.array([jnp.isnan(signs(y)).sum(), (y == 0).sum(), (y == -1).sum()])
+
+    others, zeros, negatives = data.sum(kinds) > 0
+    bad = others | (zeros & negatives)
+    return found._replace(status=first_that_holds((bad, Status.BAD_LABELS), otherwise=found.status))
 
 
 def _result(data: Data, found: Survey, loss: BaseLoss, solution: Solution) -> Fit:

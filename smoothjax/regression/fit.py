@@ -23,6 +23,7 @@ def fit(
     loss: BaseLoss,
     *,
     weights: ArrayLike | None = None,
+    weight_type: str = "sampling",
     intercept: bool = True,
     solver: Any = None,
     start: ArrayLike | None = None,
@@ -31,9 +32,9 @@ def fit(
 ) -> Fit:
     """Fit a linear model: minimise the weighted mean of loss(intercept + X coef, y).
 
-    It is a pure function, and works under `jax.jit` and `jax.vmap`. There, bad values give NaN
-    coefficients and a `status` that says why. In a direct call they raise `ValueError`, and a fit
-    that does not converge warns.
+    It is a pure function, and works under `jax.jit`, `jax.vmap` and `jax.grad`. There, bad values
+    give NaN coefficients and a `status` that says why. In a direct call they raise `ValueError`,
+    and a fit that does not converge warns. Derivatives hold an automatic bandwidth constant.
 
     Parameters
     ----------
@@ -46,6 +47,8 @@ def fit(
     weights
         Sampling weights, of shape (n,). Their scale does not matter, and a row of weight 0 is as
         if deleted, even if it holds NaN.
+    weight_type
+        "frequency" makes the weights count repeated rows instead.
     intercept
         Whether to fit one.
     solver
@@ -55,7 +58,7 @@ def fit(
         found from least squares whatever this is, so that the answer does not depend on it.
     tol
         Stop within about this many standard errors of the minimiser. The default is between 1e-6
-        and 5e-3, tighter for smaller problems.
+        and 5e-3. For an exact fit it is the relative duality gap, 1e-11 by default.
     max_steps
         At most this many solver steps: 500 by default, and 10,000 for an optax optimizer.
 
@@ -72,12 +75,12 @@ def fit(
     >>> print(sj.fit(x, y, sj.Quantile(0.9)).params.round(1))
     [1.9 2. ]
     """
-    inputs = Inputs.of(X, y, weights)
+    inputs = Inputs.of(X, y, weights, weight_type)
     options = _options(inputs, loss, intercept, start, tol, max_steps)
     run = functools.partial(
         inputs.run, estimate, loss, options, intercept=bool(intercept), solver=solver
     )
-    traced = is_traced(inputs[:3], loss, options)
+    traced = inputs.traced or is_traced(loss, options)
     result, solutions, redundant = run(None, thorough=traced)
     if not traced and (np.asarray(result.status) == DOUBTFUL).any():
         result, _, redundant = run(solutions, thorough=True)

@@ -1,5 +1,6 @@
 """From data as users hold it to arrays that the solvers take."""
 
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, direct_call, is_traced, working_dtype
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, working_dtype
 from smoothjax.solvers.data import Data
 
 
@@ -51,21 +52,58 @@ def _vector(name: str, value: ArrayLike, rows: int) -> Any:
     return value.reshape(rows)
 
 
+def cluster_codes(clusters: ArrayLike, rows: int, weights: Any) -> Any:
+    """Labels of any kind, as 0, 1, 2, ... in the order in which they first appear."""
+    traced = is_traced(clusters)
+    labels = clusters if traced else np.asarray(clusters)
+    if labels.shape != (rows,):
+        raise ValueError(f"clusters has shape {labels.shape} but X has {rows} rows.")
+    if traced:
+        return jnp.unique(labels, return_inverse=True, size=rows)[1].astype(jnp.int32)
+    used = np.ones(rows, bool) if weights is None or is_traced(weights) else np.asarray(weights) != 0
+    try:
+        distinct, first, inverse = np.unique(labels[used], return_index=True, return_inverse=True)
+        missing = (distinct != distinct).any()
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError("clusters must be labels of one type with none missing; drop those rows.")
+    codes = np.zeros(rows, np.int32)
+    codes[used] = first.argsort().argsort()[inverse]
+    return codes
+
+
 class Inputs(NamedTuple):
     """The caller's data, with their shapes checked."""
 
     X: Any
     y: Any
     weights: Any
+    clusters: Any
+    counted: bool
     columns: tuple[Any, ...] | None
 
     @classmethod
-    def of(cls, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> "Inputs":
+    def of(
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        weights: ArrayLike | None = None,
+        weight_type: str = "sampling",
+        clusters: ArrayLike | None = None,
+    ) -> "Inputs":
         columns, X = column_names(X), matrix(X)
-        if len(X) == 0:
+        rows = X.shape[0]
+        if rows == 0:
             raise ValueError("X has no rows; pass at least one for each coefficient.")
-        weights = None if weights is None else _vector("weights", weights, len(X))
-        return cls(X, _vector("y", y, len(X)), weights, columns)
+        require_choice("weight_type", weight_type, ("sampling", "frequency"))
+        weights = None if weights is None else _vector("weights", weights, rows)
+        clusters = None if clusters is None else cluster_codes(clusters, rows, weights)
+        return cls(X, _vector("y", y, rows), weights, clusters, weight_type == "frequency", columns)
+
+    @property
+    def traced(self) -> bool:
+        return is_traced(self[:4])
 
     @property
     def on_host(self) -> bool:
@@ -86,21 +124,20 @@ class Inputs(NamedTuple):
 
         Padding host data lets a call with a similar number of rows reuse the compiled program.
         """
-        arrays = (self.X, self.y, self.weights)
-        if is_traced(arrays, args):
-            return program(_cast(arrays, working_dtype(self.X, self.y)), *args, **static)
-        dtype = self.dtype
-        with direct_call(dtype):
+        if self.traced or is_traced(args):
+            return program(self._data(jnp.asarray, working_dtype(self.X, self.y)), *args, **static)
+        with direct_call(self.dtype):
             if not self.on_host:
-                return program(_cast(arrays, dtype), *args, **static)
+                return program(self._data(jnp.asarray, self.dtype), *args, **static)
             capacity = _capacity(*self.X.shape) if pad else len(self.X)
-            X, y, weights = jax.tree.map(lambda a: _padded(a, capacity, dtype), arrays)
-            data = Data(X, y, weights, np.int32(len(self.X)))
-            return jax.tree.map(np.array, program(data, *args, **static))
+            data = self._data(functools.partial(_padded, capacity=capacity), self.dtype)
+            result = program(data._replace(used=np.int32(len(self.X))), *args, **static)
+            return jax.tree.map(np.array, result)
 
-
-def _cast(arrays: tuple[Any, ...], dtype: np.dtype) -> Data:
-    return Data(*jax.tree.map(lambda a: jnp.asarray(a, dtype), arrays))
+    def _data(self, convert: Callable[..., Any], dtype: np.dtype) -> Data:
+        X, y, weights = jax.tree.map(lambda array: convert(array, dtype), self[:3])
+        clusters = None if self.clusters is None else convert(self.clusters, np.dtype(np.int32))
+        return Data(X, y, weights, counted=self.counted, clusters=clusters)
 
 
 def _capacity(rows: int, columns: int) -> int:
@@ -112,7 +149,7 @@ def _capacity(rows: int, columns: int) -> int:
     return -(-rows // step) * step
 
 
-def _padded(array: Any, capacity: int, dtype: np.dtype) -> Any:
+def _padded(array: Any, dtype: np.dtype, capacity: int) -> Any:
     """A copy with room for more rows, which stays unwritten and so takes no memory.
 
     JAX's CPU back end adopts a buffer aligned to 64 bytes as it is. Its own copy of any other is

@@ -116,7 +116,7 @@ def limits(found: Survey, loss: BaseLoss, options: Options) -> newton.Limits:
     # Each further digit costs a pass or two. Spend them where passes are cheap, and not where
     # the choice of bandwidth moves the fit a hundred times more than they would.
     thrifty = (loss.width is None) | (design.effective_rows * design.size > 1e6)
-    tol = jnp.where(newton.is_small(design), 1e-5, jnp.where(thrifty, 5e-3, 1e-6))
+    tol = jnp.where(thrifty, 5e-3, jnp.where(newton.is_small(design), 1e-5, 1e-6))
     if found.guess.dtype != jnp.float64:
         tol = jnp.maximum(tol, 2e-4)
     goal = 1e-12 if loss.takes_labels else -float("inf")  # classes that separate have loss 0

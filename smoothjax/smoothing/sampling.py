@@ -74,7 +74,7 @@ def _values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
         leaf = _only_once(leaves[index])
         change = jax.jvp(lambda leaf: _call(varied(leaf), nodes), (leaf,), (tangent,))[1]
-        total += change * _nan_if_a_step_moves(fn, varied(_nudged(leaf, nodes)), nodes)
+        total += change + jnp.sum(tangent) * _nan_if_a_step_moves(fn, varied(_nudged(leaf, nodes)), nodes)
     return _values(fn, nodes), total
 
 
@@ -113,4 +113,4 @@ def _nan_if_a_step_moves(fn: Any, nudged: Any, nodes: Array) -> Array:
             "smooth cannot differentiate with respect to the location of a step. Smooth the step "
             "at a fixed place, and shift the argument: smoothed(u - location)."
         )
-    return jnp.where(moves, jnp.nan, 1)
+    return jnp.where(moves, jnp.nan, 0)

@@ -17,6 +17,8 @@ class Rows(NamedTuple):
     X: Array
     y: Array
     weights: Array
+    ids: Array
+    """The cluster of each row, or else its position."""
 
 
 class Data(NamedTuple):
@@ -27,6 +29,10 @@ class Data(NamedTuple):
     weights: Array | None = None
     used: Any = None
     """How many of the rows are in use, if not all. The rest let nearby sizes share a program."""
+    counted: Any = False
+    """Whether the weights count repeated rows, so that their scale matters."""
+    clusters: Array | None = None
+    """Codes from 0."""
 
     @property
     def capacity(self) -> int:
@@ -83,10 +89,6 @@ class Data(NamedTuple):
     def take(self, positions: Array) -> Rows:
         return self._rows(lambda array: array[positions], positions, True)
 
-    def row_weights(self) -> Array:
-        """The weight of every row."""
-        return self._block(0, self.capacity, ())[0].weights
-
     def _block(self, index: Array | int, size: int, given: Any) -> tuple[Any, ...]:
         # The last block slides back to fit, and gives weight 0 to the rows that it repeats.
         start = jnp.minimum(index * size, self.capacity - size)
@@ -99,7 +101,8 @@ class Data(NamedTuple):
             used &= positions < self.used
         y = take(self.y)
         weights = jnp.ones_like(y) if self.weights is None else take(self.weights)
-        return Rows(take(self.X), y, jnp.where(used, weights, 0))
+        ids = positions if self.clusters is None else take(self.clusters)
+        return Rows(take(self.X), y, jnp.where(used, weights, 0), ids)
 
 
 def _slice(array: Array, start: Array, size: int) -> Array:

@@ -27,7 +27,7 @@ class Design:
     data: Data
     total_weight: Array
     effective_rows: Array
-    """(sum w)^2 / sum w^2."""
+    """(sum w)^2 / sum w^2, or sum w if the weights count rows."""
     center: Array
     offset: Array
     """What is taken from each column, and from y, inside a block."""
@@ -54,7 +54,7 @@ class Design:
         X = jnp.where(used[:, None], rows.X - self.center[None], 0)
         X = jnp.pad(X, ((0, 0), (int(self.intercept), 0)), constant_values=1)
         y = jnp.where(used, rows.y - self.offset, 0)
-        return Rows(X, y, rows.weights * (1 / self.total_weight))
+        return Rows(X, y, rows.weights * (1 / self.total_weight), rows.ids)
 
     def sum(self, function: Callable[..., Sums], *values: Array) -> Sums:
         return self.sweep(lambda *block: (function(*block), ()), *values)[0]
@@ -97,17 +97,19 @@ class Design:
 
     def coefficients(self, params: Array) -> Array:
         """The caller's coefficients for `params`, with the intercept first if there is one."""
-        coef = self.basis @ params
-        return coef.at[0].add(self.offset - self.center @ coef[1:]) if self.intercept else coef
+        coef = self.uncentred(self.basis @ params)
+        return coef.at[0].add(self.offset) if self.intercept else coef
+
+    def uncentred(self, coef: Array) -> Array:
+        """Coefficients of the centred columns, along the first axis, for the caller's columns."""
+        return coef.at[0].add(-self.center @ coef[1:]) if self.intercept else coef
 
     def rounded(self, params: Array, error: Array) -> Array:
         """`coefficients`, where those within `error` of 0 or of a round number become just that.
 
         A fit through a heap of tied values then gives their value, and not one a hair below it.
         """
-        coef, reach = self.coefficients(params), abs(self.basis).sum(axis=1)
-        if self.intercept:
-            reach = reach.at[0].add(abs(self.center @ self.basis[1:]).sum())
+        coef, reach = self.coefficients(params), abs(self.uncentred(self.basis)).sum(axis=1)
         slack = error * reach + 2 * jnp.finfo(coef.dtype).eps * abs(coef)
         grid = jnp.ldexp(jnp.ones_like(coef), jnp.frexp(1024 * slack)[1])
         nearest = jnp.round(coef / grid) * grid + 0.0

@@ -64,6 +64,31 @@ def in_chunks(function: Callable[[Any], Result], batch: Any, limit: int) -> Resu
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:members], results)
 
 
+def with_chunked_vmap(
+    function: Callable[..., Result], limit: Callable[[Any], int | None]
+) -> Callable[..., Result]:
+    """`function`, which vmap runs `limit(which arguments are batched)` members at a time.
+
+    A limit of None means all of them. No derivative passes through it.
+    """
+    function = jax.jit(function)  # traced once, for the call and for the rule
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(members: int, batched: Any, *args: Any) -> tuple[Result, Any]:
+        flags, (leaves, structure) = jax.tree.leaves(batched), jax.tree.flatten(args)
+
+        def one(own: list[Any]) -> Result:
+            merged = [a if flag else b for flag, a, b in zip(flags, own, leaves, strict=True)]
+            return function(*jax.tree.unflatten(structure, merged))
+
+        batch = [leaf if flag else None for flag, leaf in zip(flags, leaves, strict=True)]
+        results = in_chunks(one, batch, limit(batched) or members)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lambda *args: wrapped(*jax.lax.stop_gradient(args))
+
+
 def select(condition: Array, if_true: State, if_false: State) -> State:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 

@@ -18,7 +18,7 @@ from jax import Array
 
 from smoothjax.solvers.data import Data, Rows, product
 from smoothjax.solvers.design import Design
-from smoothjax.solvers.interior import Program
+from smoothjax.solvers.interior import Program, Solution
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
 
 
@@ -59,7 +59,7 @@ class Problem(NamedTuple):
         program = Program(design, target @ design.basis, self._allowed(loss / 1000) / 100)
         typical = (spread + self.resolution) / design.data.total(design.data.capacity)
         found = program.solve(params, jnp.clip(share + 0.5, 0.01, 0.99), typical, status)
-        solved = self._balanced(found.imbalance) & (found.gap <= self._allowed(loss))
+        solved = self._certified(found, found.params, found.gap, loss)
         status = first_that_holds(
             (status != RUNNING, status), (solved, Status.CONVERGED), otherwise=Status.STALLED
         )
@@ -110,7 +110,7 @@ class Problem(NamedTuple):
 
         # The merged rows give a lower bound, which is short by just what changed sides in them.
         gap = found.gap + jnp.maximum(design.sum(misjudged) - misjudged(rows), 0)
-        solved = self._balanced(found.imbalance) & (gap <= self._allowed(loss))
+        solved = self._certified(found, params, gap, loss)
         status = first_that_holds(
             (status != RUNNING, status), (solved, Status.CONVERGED), otherwise=DOUBTFUL
         )
@@ -134,8 +134,10 @@ class Problem(NamedTuple):
     def _allowed(self, loss: Array) -> Array:
         return self.tol * loss + 8 * self.resolution
 
-    def _balanced(self, imbalance: Array) -> Array:
-        return imbalance <= jnp.finfo(imbalance.dtype).eps ** 0.55
+    def _certified(self, found: Solution, params: Array, gap: Array, loss: Array) -> Array:
+        eps = jnp.finfo(gap.dtype).eps
+        allowed = self._allowed(loss) + 8 * eps * jnp.linalg.norm(params)
+        return (found.imbalance <= eps**0.55) & (gap <= allowed)
 
     def _probes(self) -> Array:
         """A few directions, along which a row's squared length estimates its relative leverage."""

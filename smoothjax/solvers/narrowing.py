@@ -105,7 +105,10 @@ class Path(NamedTuple):
             lambda: self.rule.next(objective, inner.point, state.width, distance),
             (state.width, state.settled),
         )
-        given_up, settled = (width == 0) & (self.loss.width is None), settled | (width <= self.narrowest)
+        given_up, settled = (
+            (width == 0) & (self.loss.width is None),
+            settled | (width <= self.narrowest),
+        )
         width = jnp.maximum(width, self.narrowest)
         changed = width != state.width
         status = first_that_holds(
@@ -129,5 +132,9 @@ class Path(NamedTuple):
         share = point.curvature * width / jnp.sqrt(point.slope_square)
         return share * self.design.effective_rows / self.design.size
 
-    def solve(self, params: Array, radius: Array, status: Array) -> State:
-        return run(self.step, self.init(params, radius, status))
+    def solve(self, params: Array, radius: Array, status: Array, shape: Array | None = None) -> State:
+        """`shape` is a guess at the inverse Hessian, times the mean curvature."""
+        state = self.init(params, radius, status)
+        if shape is not None:
+            state = state._replace(inner=state.inner._replace(shape=shape))
+        return run(self.step, state)

@@ -30,6 +30,10 @@ class Survey(NamedTuple):
     resolution: Array
     """The rounding error to expect in a fitted value."""
 
+    def on(self, data: Any) -> "Survey":
+        """The same survey, with other data in its design."""
+        return self._replace(design=dataclasses.replace(self.design, data=data))
+
 
 def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
     """Check the data, and find a basis and a starting point, in two passes over X."""
@@ -40,7 +44,7 @@ def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
     design = Design(
         data,
         total,
-        effective_rows=total / squares * total,
+        effective_rows=jnp.where(data.counted, total, total / squares * total),
         center=sums / total if intercept else jnp.zeros_like(sums),
         offset=middle if intercept and shift_y else jnp.zeros_like(middle),
         basis=jnp.eye(size, dtype=dtype),
@@ -96,11 +100,15 @@ def _bulk(data: Data, mean: Array) -> tuple[Array, Array]:
 
         def block(rows: Rows) -> tuple[Array, ...]:
             y = jnp.where(rows.weights != 0, rows.y, 0)
-            kept = jnp.where(abs(y - middle) > _BULK * spread, 0, rows.weights)
-            return kept.sum(), kept @ y, kept @ abs(y - middle)
+            away = abs(y - middle)
+            kept, near = (jnp.where(away > k * spread, 0, rows.weights) for k in (_BULK, 1.2))
+            return kept.sum(), kept @ y, kept @ away, near.sum(), near @ y, near @ abs(y)
 
-        total, moment, distance = data.sum(block)
+        total, moment, distance, near, near_moment, near_size = data.sum(block)
         mean, deviation = moment / total, distance / total
+        # Outliers in up to 40% of the rows, so large that the others would be lost to rounding.
+        dwarfed = (near_size > 0) & (near_size / near < jnp.finfo(mean.dtype).eps ** 0.5 * deviation)
+        mean, deviation = select(dwarfed, (near_moment / near, near_size / near), (mean, deviation))
         moving = (deviation < spread / 2) | (abs(mean - middle) > deviation / 2)
         return mean, deviation, moving, rounds + 1
 

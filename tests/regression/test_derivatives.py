@@ -1,0 +1,41 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import smoothjax as sj
+from benchmarks.problems import heavy_tailed
+
+
+def params(X, y, weights, level, bandwidth):
+    return sj.fit(X, y, sj.Quantile(level, bandwidth), weights=weights, tol=1e-12).params
+
+
+@pytest.mark.parametrize("rows", [100, 2500])
+def test_forward_and_reverse_derivatives_match_finite_differences(rows, rng, x64):
+    weights = rng.exponential(size=rows) * (np.arange(rows) > 4)
+    point = (*heavy_tailed(rows, 2), weights, np.array(0.7), np.array(0.4))
+    jacobians = jax.jit(jax.jacrev(params, range(5)))(*point)
+    forward = jax.jit(lambda tangents: jax.jvp(params, point, tangents)[1])
+    for index, jacobian in enumerate(jacobians):
+        tangents = [np.zeros_like(value) for value in point]
+        tangents[index] = np.array(rng.uniform(size=point[index].shape))
+        here, near, far = (
+            params(*(x + step * dx for x, dx in zip(point, tangents, strict=True)))
+            for step in (0, 1e-5, 2e-5)
+        )
+        expected = (4 * near - 3 * here - far) / 2e-5  # one-sided, since some weights are 0
+        assert_allclose(forward(tuple(tangents)), expected, atol=1e-6)
+        assert_allclose(
+            np.tensordot(jacobian, tangents[index], jacobian.ndim - 1), expected, atol=1e-6
+        )
+
+
+@pytest.mark.parametrize("bandwidth", [None, 0])
+def test_default_and_exact_fits_follow_a_shift_along_a_column(bandwidth, x64):
+    X, y = heavy_tailed(100, 2)
+
+    def shifted(t):
+        return sj.fit(X, y + t * X[:, 1], sj.Quantile([0.3, 0.6], bandwidth)).params
+
+    assert_allclose(jax.jacrev(shifted)(0.0), [[0, 0, 1]] * 2, atol=1e-8)
