@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import accuracy, elementwise, regression, theory
+from benchmarks import accuracy, coverage, elementwise, regression, theory
 
 SUITES = {
     suite.__name__: suite
@@ -22,6 +22,7 @@ SUITES = {
         elementwise.tables,
         accuracy.bandwidth,
         accuracy.real,
+        coverage.coverage,
         theory.estimators,
         theory.rates,
     )

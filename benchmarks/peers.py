@@ -58,14 +58,18 @@ def _run(contender, task, folder):
     return np.fromfile(folder / "result")
 
 
+def answers(contenders, task, X, y, levels):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, array in {"X": X, "y": y, "levels": levels}.items():
+            np.asarray(array, float).tofile(folder / file)
+        return {who: _run(who, task, folder) for who in contenders}
+
+
 def compare(case):
     """One row for smoothjax, and one for each peer."""
     X, y = case.data()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for file, array in {"X": X, "y": y, "levels": case.levels}.items():
-            np.asarray(array, float).tofile(folder / file)
-        results = {who: _run(who, case.task, folder) for who in ["smoothjax", *case.peers]}
+    results = answers(["smoothjax", *case.peers], case.task, X, y, case.levels)
     score = case.error(X, y, case.levels)
     for who, result in results.items():
         if isinstance(result, str):

@@ -10,14 +10,21 @@ y <- read("y")
 levels <- read("levels")
 X <- matrix(read("X"), nrow = length(y), byrow = TRUE)
 
-small_fit <- function(i) {
-  rows <- (200 * i - 199):(200 * i)
-  quantreg::rq.fit.br(cbind(1, X[rows, ]), y[rows], tau = levels)$coefficients
+each_set <- function(size, fit) {
+  function() sapply(seq(0, length(y) - size, size), function(i) fit(X[i + 1:size, ], y[i + 1:size]))
+}
+nid <- function(X, y) {
+  table <- summary(quantreg::rq(y ~ X, tau = levels), se = "nid")$coefficients
+  table[, 1] + outer(table[, 2], c(-1.96, 1.96))
 }
 call <- switch(contender,
   conquer = switch(task,
     smoothed = function() conquer::conquer(X, y, tau = levels)$coeff,
-    levels = function() conquer::conquer.process(X, y, tauSeq = levels)$coeff
+    levels = function() conquer::conquer.process(X, y, tauSeq = levels)$coeff,
+    bootstrap = function() conquer::conquer(X, y, tau = levels, ci = "bootstrap", B = 500)$normCI,
+    intervals = each_set(2000, function(X, y) {
+      conquer::conquer(X, y, tau = levels, ci = "asymptotic")$asyCI
+    })
   ),
   quantreg = switch(task,
     smoothed = ,
@@ -25,7 +32,10 @@ call <- switch(contender,
     levels = ,
     exact_levels = function() quantreg::rq.fit.pfnb(cbind(1, X), y, tau = levels)$coefficients,
     batch = ,
-    exact_batch = function() sapply(seq_len(length(y) / 200), small_fit)
+    exact_batch = each_set(200, function(X, y) {
+      quantreg::rq.fit.br(cbind(1, X), y, tau = levels)$coefficients
+    }),
+    intervals = each_set(2000, nid)
   )
 )
 
@@ -44,6 +54,7 @@ while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times)
   start <- Sys.time()
   answer <- suppressWarnings(call())
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+  if (task == "intervals") break
   if (linux) peak <- megabytes("VmHWM") - before
 }
 warm <- median(if (length(times) > 1) times[-1] else times)

@@ -1,7 +1,11 @@
 """Kernel-smoothed losses and activations, and fast quantile regression, in JAX."""
 
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
+from smoothjax.inference.bootstrap import bootstrap
+from smoothjax.inference.covariance import InferenceWarning, covariance
+from smoothjax.inference.intervals import intervals
 from smoothjax.inference.quadratic import quadratic_approximation
+from smoothjax.inference.sandwich import sandwich
 from smoothjax.losses.elementwise import (
     absolute_loss,
     epsilon_insensitive_loss,
@@ -36,6 +40,7 @@ __all__ = [
     "Fit",
     "Hinge",
     "Huber",
+    "InferenceWarning",
     "Kernel",
     "Logistic",
     "Loss",
@@ -45,14 +50,17 @@ __all__ = [
     "abs",
     "absolute_loss",
     "bandwidth_for_error",
+    "bootstrap",
     "check_convexity",
     "clip",
+    "covariance",
     "epsilon_insensitive_loss",
     "error_bound",
     "fit",
     "hard_tanh",
     "hinge_loss",
     "huber_loss",
+    "intervals",
     "leaky_relu",
     "maximum",
     "minimize",
@@ -61,6 +69,7 @@ __all__ = [
     "quantile_loss",
     "relu",
     "relu6",
+    "sandwich",
     "smooth",
     "suggest_bandwidth",
 ]

@@ -104,4 +104,6 @@ def require_level(name: str, value: ArrayLike) -> None:
 
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}.")
+        raise ValueError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}."
+        )

@@ -18,7 +18,6 @@ PAGES = [
 @pytest.fixture(autouse=True)
 def _as_a_user_runs_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
     with jax.numpy_rank_promotion("allow"):
         yield
 

@@ -12,9 +12,10 @@ from smoothjax.regression.estimate import estimate
 from smoothjax.regression.inputs import Inputs, numeric
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
-from smoothjax.solvers.status import DOUBTFUL, ConvergenceWarning, Status
+from smoothjax.solvers.status import DOUBTFUL, ConvergenceWarning, RankError, Status
 
 MAX_COEFFICIENTS = 10_000
+DEFAULTS = Options()
 
 
 def fit(
@@ -76,7 +77,13 @@ def fit(
     [1.9 2. ]
     """
     inputs = Inputs.of(X, y, weights, weight_type)
-    options = _options(inputs, loss, intercept, start, tol, max_steps)
+    return fit_inputs(inputs, loss, intercept, solver, Options(start, tol, max_steps))
+
+
+def fit_inputs(
+    inputs: Inputs, loss: BaseLoss, intercept: bool, solver: Any = None, options: Options = DEFAULTS
+) -> Fit:
+    options = _options(inputs, loss, intercept, *options)
     run = functools.partial(
         inputs.run, estimate, loss, options, intercept=bool(intercept), solver=solver
     )
@@ -99,7 +106,7 @@ def _options(
     if size == 0:
         raise ValueError("There is nothing to fit: X has no columns, and intercept is False.")
     if size > len(inputs.X):
-        raise ValueError(f"X has shape {inputs.X.shape}. {Status.TOO_FEW_ROWS.message}")
+        raise RankError(f"X has shape {inputs.X.shape}. {Status.TOO_FEW_ROWS.message}")
     if size > MAX_COEFFICIENTS:
         raise ValueError(f"X has {size} coefficients to fit; the limit is {MAX_COEFFICIENTS}.")
     if start is not None:
@@ -120,9 +127,10 @@ def _report(status: Status, inputs: Inputs, redundant: Any) -> None:
     if status == Status.CONVERGED:
         return
     if status < Status.BAD_PARAMETER:
-        warnings.warn(status.message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(status.message, ConvergenceWarning, stacklevel=4)
         return
-    raise ValueError(f"{status.message} {_culprit(status, inputs, redundant)}".strip())
+    error = RankError if status in (Status.COLLINEAR, Status.TOO_FEW_ROWS) else ValueError
+    raise error(f"{status.message} {_culprit(status, inputs, redundant)}".strip())
 
 
 def _culprit(status: Status, inputs: Inputs, redundant: Any) -> str:

@@ -1,6 +1,7 @@
 """From data as users hold it to arrays that the solvers take."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +61,9 @@ def cluster_codes(clusters: ArrayLike, rows: int, weights: Any) -> Any:
         raise ValueError(f"clusters has shape {labels.shape} but X has {rows} rows.")
     if traced:
         return jnp.unique(labels, return_inverse=True, size=rows)[1].astype(jnp.int32)
-    used = np.ones(rows, bool) if weights is None or is_traced(weights) else np.asarray(weights) != 0
+    used = (
+        np.ones(rows, bool) if weights is None or is_traced(weights) else np.asarray(weights) != 0
+    )
     try:
         distinct, first, inverse = np.unique(labels[used], return_index=True, return_inverse=True)
         missing = (distinct != distinct).any()
@@ -68,6 +71,8 @@ def cluster_codes(clusters: ArrayLike, rows: int, weights: Any) -> Any:
         missing = True
     if missing:
         raise ValueError("clusters must be labels of one type with none missing; drop those rows.")
+    if len(distinct) < 2:
+        raise ValueError("clusters needs at least two different labels.")
     codes = np.zeros(rows, np.int32)
     codes[used] = first.argsort().argsort()[inverse]
     return codes
@@ -100,6 +105,11 @@ class Inputs(NamedTuple):
         weights = None if weights is None else _vector("weights", weights, rows)
         clusters = None if clusters is None else cluster_codes(clusters, rows, weights)
         return cls(X, _vector("y", y, rows), weights, clusters, weight_type == "frequency", columns)
+
+    def only(self, kept: Any) -> "Inputs":
+        """With only the columns that a mask keeps."""
+        columns = self.columns and tuple(itertools.compress(self.columns, kept))
+        return self._replace(X=self.X[:, kept], columns=columns)
 
     @property
     def traced(self) -> bool:

@@ -74,7 +74,9 @@ def _values_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
         leaf = _only_once(leaves[index])
         change = jax.jvp(lambda leaf: _call(varied(leaf), nodes), (leaf,), (tangent,))[1]
-        total += change + jnp.sum(tangent) * _nan_if_a_step_moves(fn, varied(_nudged(leaf, nodes)), nodes)
+        total += change + jnp.sum(tangent) * _nan_if_a_step_moves(
+            fn, varied(_nudged(leaf, nodes)), nodes
+        )
     return _values(fn, nodes), total
 
 

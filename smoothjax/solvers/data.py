@@ -82,6 +82,10 @@ class Data(NamedTuple):
         """Complete a maximum of values from `sweep`."""
         return value
 
+    def gathered(self, values: Array) -> Array:
+        """All rows' values from `sweep`, in order."""
+        return values
+
     def top(self, priorities: Array, count: int) -> Rows:
         """The rows that come first by `priorities`, which `sweep` gave."""
         return self.take(jax.lax.top_k(priorities, count)[1])

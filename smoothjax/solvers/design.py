@@ -69,6 +69,20 @@ class Design:
         """Centred rows, in the basis."""
         return X @ self.basis
 
+    def gram_of(self, X: Array, factor: Array) -> Array:
+        """The sum of z z' times `factor`, over centred rows in the basis."""
+        Z = self.rotated(X)
+        return (factor[:, None] * Z).T @ Z
+
+    def quadratics(self, X: Array, matrices: Array) -> list[Array]:
+        """z'Mz for each centred row in the basis, and each of `matrices`."""
+        Z = self.rotated(X)
+        return [((Z @ matrix) * Z).sum(axis=1) for matrix in matrices]
+
+    def sums_by(self, X: Array, factor: Array, ids: Array, count: int) -> Array:
+        """The sum of centred rows times `factor`, for each id."""
+        return jax.ops.segment_sum(factor[:, None] * X, ids, count)
+
     def means(self, params: Array, function: RowFunction) -> tuple[Array, Any]:
         """For `function` giving (v, others): the means of v times each column, and of others."""
         coef = self.basis @ params

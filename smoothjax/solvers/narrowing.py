@@ -132,7 +132,9 @@ class Path(NamedTuple):
         share = point.curvature * width / jnp.sqrt(point.slope_square)
         return share * self.design.effective_rows / self.design.size
 
-    def solve(self, params: Array, radius: Array, status: Array, shape: Array | None = None) -> State:
+    def solve(
+        self, params: Array, radius: Array, status: Array, shape: Array | None = None
+    ) -> State:
         """`shape` is a guess at the inverse Hessian, times the mean curvature."""
         state = self.init(params, radius, status)
         if shape is not None:

@@ -18,9 +18,9 @@ from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
 
 class Limits(NamedTuple):
-    tol: Array
+    tol: Any
     """Stop within about this many standard errors of the minimiser."""
-    max_steps: Array
+    max_steps: Any
     resolution: Array
     """A step shorter than this is lost to rounding."""
     goal: float = -float("inf")

@@ -37,6 +37,10 @@ class ConvergenceWarning(UserWarning):
     """A fit stopped short of its tolerance."""
 
 
+class RankError(ValueError):
+    """The data do not determine every coefficient."""
+
+
 RUNNING = -1
 DOUBTFUL = -2
 """The quick route has not worked, as with heaps of ties. Callers of `fit` never see this."""

@@ -107,7 +107,9 @@ def _bulk(data: Data, mean: Array) -> tuple[Array, Array]:
         total, moment, distance, near, near_moment, near_size = data.sum(block)
         mean, deviation = moment / total, distance / total
         # Outliers in up to 40% of the rows, so large that the others would be lost to rounding.
-        dwarfed = (near_size > 0) & (near_size / near < jnp.finfo(mean.dtype).eps ** 0.5 * deviation)
+        dwarfed = (near_size > 0) & (
+            near_size / near < jnp.finfo(mean.dtype).eps ** 0.5 * deviation
+        )
         mean, deviation = select(dwarfed, (near_moment / near, near_size / near), (mean, deviation))
         moving = (deviation < spread / 2) | (abs(mean - middle) > deviation / 2)
         return mean, deviation, moving, rounds + 1

@@ -1,0 +1,184 @@
+"""`quantreg` and `rlm`: fit a formula, and work out its standard errors."""
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from formulaic.utils.context import capture_context
+from tqdm.auto import tqdm
+
+from smoothjax._arrays import ArrayLike, require_choice
+from smoothjax.formula.frames import Sample, has_intercept, sample
+from smoothjax.formula.results import Model, Results
+from smoothjax.inference.bootstrap import bootstrap
+from smoothjax.inference.covariance import KINDS, InferenceWarning, cautions, diagnosed_covariance
+from smoothjax.losses.objects import BaseLoss, Huber, Quantile
+from smoothjax.regression.fit import fit_inputs
+from smoothjax.regression.inputs import Inputs
+from smoothjax.regression.rank import independent_fit
+from smoothjax.smoothing.kernels import KernelLike
+
+_RESAMPLING = {"bootstrap": "refit", "score": "score"}
+_bar = functools.partial(tqdm, disable=None, delay=1, leave=False)
+
+
+def quantreg(
+    formula: str,
+    data: Any,
+    quantile: ArrayLike = 0.5,
+    *,
+    weights: Any = None,
+    weight_type: str = "sampling",
+    cluster: Any = None,
+    bandwidth: ArrayLike | None = None,
+    kernel: KernelLike = "gaussian",
+    vcov: str = "robust",
+    lags: int | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Results:
+    """Quantile regression with standard errors.
+
+    Rows with a missing value and columns that add nothing are dropped, and the summary says so.
+
+    Parameters
+    ----------
+    formula
+        Such as "log(wage) ~ education * C(region) + bs(age, df=4)", in formulaic's language.
+    data
+        A pandas or polars data frame, or a dict of columns.
+    quantile
+        A level, or a list of levels.
+    weights, cluster
+        A column's name, or one value for each row.
+    weight_type
+        "sampling", or "frequency" for weights that count repeated rows.
+    bandwidth, kernel
+        As in `smoothjax.Quantile`. A bandwidth of 0 gives the exact fit.
+    vcov, lags
+        A `kind` of `smoothjax.covariance`, or "bootstrap", or "score" for the score bootstrap.
+    draws, seed
+        For either bootstrap.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 5000)
+    >>> data = {"x": x, "y": 3 * x + np.random.default_rng(0).normal(size=5000)}
+    >>> print(quantreg("y ~ x", data).params.round().x)
+    3.0
+    """
+    loss, rows = (
+        Quantile(quantile, bandwidth, kernel),
+        sample(formula, data, weights, cluster, capture_context(1) or {}),
+    )
+    if loss.shape and len(np.unique(quantile)) != loss.shape[0]:
+        raise ValueError("quantile must list each level once.")
+    return _analyse(rows, loss, weight_type, vcov, lags, draws, seed)
+
+
+def rlm(
+    formula: str,
+    data: Any,
+    *,
+    delta: float | None = None,
+    weights: Any = None,
+    weight_type: str = "sampling",
+    cluster: Any = None,
+    vcov: str = "robust",
+    lags: int | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Results:
+    """Huber regression with standard errors.
+
+    `delta` is as in `smoothjax.Huber`, and the rest as in `quantreg`.
+
+    Examples
+    --------
+    >>> y = np.r_[1e6, np.random.default_rng(0).normal(7, size=999)]
+    >>> print(rlm("y ~ 1", {"y": y}).params.round().Intercept)
+    7.0
+    """
+    rows = sample(formula, data, weights, cluster, capture_context(1) or {})
+    return _analyse(rows, Huber(delta), weight_type, vcov, lags, draws, seed)
+
+
+def _analyse(
+    rows: Sample,
+    loss: BaseLoss,
+    weight_type: str,
+    vcov: str,
+    lags: int | None,
+    draws: int,
+    seed: int,
+) -> Results:
+    require_choice("vcov", vcov, (*KINDS, *_RESAMPLING))
+    intercept, kind = has_intercept(rows.spec), "robust" if vcov in _RESAMPLING else vcov
+    names = np.array(rows.spec.column_names[intercept:], object)
+    inputs = Inputs.of(rows.X, rows.y, rows.weights, weight_type, rows.clusters)._replace(
+        columns=tuple(names)
+    )
+    parts: list[Any] = []
+    for part in _bar(_in_parts(loss, inputs), desc="levels"):
+        if parts:
+            fit = fit_inputs(inputs, part, intercept)
+        else:
+            fit, kept, _ = independent_fit(inputs._replace(clusters=None), part, intercept)
+            if not kept.all() and len(rows.y) <= fit.params.shape[-1]:
+                raise ValueError(
+                    f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
+                )
+            inputs = inputs if kept.all() else inputs.only(kept)
+        parts.append((fit, *diagnosed_covariance(fit, inputs, kind, lags)))
+    fit, covariance, diagnosis = (
+        parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    )
+
+    notes = [
+        *[f"Dropped {rows.missing:,} rows with missing values."] * bool(rows.missing),
+        *[f"Dropped {rows.weightless:,} rows of weight 0."] * bool(rows.weightless),
+        *[f"Dropped as collinear: {', '.join(names[~kept])}."] * (not kept.all()),
+        *[fit.message] * (not np.all(fit.converged)),
+    ]
+    levels = np.atleast_1d(getattr(loss, "quantile", np.nan))
+    for level, support, tied in zip(
+        levels, *np.atleast_1d(diagnosis.support, diagnosis.tied), strict=True
+    ):
+        where = f"At level {level:g}: " if loss.shape else ""
+        notes += [where + message for message in cautions(support, tied, thin=10)]
+        if support < 1:
+            warnings.warn(notes[-1], InferenceWarning, stacklevel=3)
+    drawn = None
+    if vcov in _RESAMPLING and np.max(diagnosis.support) >= 1:
+        options: Mapping[str, Any] = {
+            "weights": rows.weights,
+            "weight_type": weight_type,
+            "clusters": rows.clusters,
+        }
+        drawn = bootstrap(
+            jax.random.key(seed),
+            fit,
+            inputs.X,
+            inputs.y,
+            draws=draws,
+            method=_RESAMPLING[vcov],
+            progress=_bar,
+            **options,
+        ).reshape(draws, len(levels), -1)
+        failed = np.isnan(drawn[:, np.atleast_1d(diagnosis.support) >= 1]).any(axis=(1, 2))
+        notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
+        drawn = drawn[~failed]
+    return Results(fit, Model(rows, inputs, kept, vcov, lags), covariance, drawn, notes)
+
+
+def _in_parts(loss: BaseLoss, inputs: Inputs) -> list[BaseLoss]:
+    """Long work goes one level at a time, for the progress bar and for Ctrl-C."""
+    if not loss.shape or inputs.X.size * loss.shape[0] < 3e8:
+        return [loss]
+    numbers = {name: np.broadcast_to(x, loss.shape) for name, x in loss.numbers().items()}
+    return [
+        loss.replace(**{name: x[[i]] for name, x in numbers.items()}) for i in range(*loss.shape)
+    ]

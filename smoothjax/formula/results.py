@@ -1,0 +1,295 @@
+"""What `quantreg` and `rlm` return."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.utils.constraints import LinearConstraints
+from formulaic.utils.context import capture_context
+from scipy import special
+
+from smoothjax._arrays import require_choice, require_level
+from smoothjax.formula.frames import Sample, new_rows
+from smoothjax.formula.plots import plot_process
+from smoothjax.formula.tables import Summary, summarise
+from smoothjax.inference.covariance import diagnosed_covariance
+from smoothjax.inference.goodness import fitted_variance, pseudo_r_squared
+from smoothjax.inference.intervals import intervals
+from smoothjax.inference.wald import WaldTest, wald
+from smoothjax.regression.inputs import Inputs
+from smoothjax.regression.result import Fit
+
+
+class Model(NamedTuple):
+    rows: Sample
+    inputs: Inputs
+    kept: Any
+    """Which columns of `rows.X` are in `inputs.X`."""
+    vcov: str
+    lags: int | None
+
+
+class Results:
+    """A fitted formula, with statsmodels' names.
+
+    For one level, `params`, `bse`, `tvalues` and `pvalues` are Series by term. For a list of levels
+    they are data frames with a column for each. A pickled result keeps everything but the data, and
+    so loses `fittedvalues` and `resid`.
+
+    Attributes
+    ----------
+    fit
+        The underlying `smoothjax.Fit`.
+    nobs
+        The number of rows used, or the sum of frequency weights.
+    clusters
+        Their number, or None. Tests and intervals then use Student's t.
+    draws
+        Bootstrap draws of shape (draws, levels, terms), or None.
+    notes
+        What was dropped, and any reason to doubt the standard errors.
+    """
+
+    def __init__(
+        self, fit: Fit, model: Model, covariance: Any, draws: Any, notes: list[str]
+    ) -> None:
+        rows, inputs = model.rows, model.inputs
+        self.fit, self.draws, self.notes, self.vcov = fit, draws, notes, model.vcov
+        self.response, self.weight_type = rows.response, None
+        if rows.weights is not None:
+            self.weight_type = "frequency" if inputs.counted else "sampling"
+        self.terms = pd.Index(
+            ["Intercept"] * fit.has_intercept + list(inputs.columns or ()), name="term"
+        )
+        self.levels = np.atleast_1d(getattr(fit.loss, "quantile", np.nan))
+        self.nobs = (
+            int(rows.weights.sum().round())
+            if inputs.counted and rows.weights is not None
+            else len(rows.y)
+        )
+        self.df_resid = self.nobs - len(self.terms)
+        self.clusters = None if rows.clusters is None else int(rows.clusters.max()) + 1
+        self._model: Model | None = model._replace(rows=rows._replace(X=None))
+        self._spec, self._kept = rows.spec, model.kept
+        self._estimates = np.atleast_2d(fit.params)
+        self._covariance = covariance.reshape(len(self.levels), len(self.terms), -1)
+        if draws is not None:
+            centred = (draws - draws.mean(axis=0)).swapaxes(0, 1)
+            self._covariance = centred.mT @ centred / (len(draws) - 1)
+
+    @property
+    def params(self) -> Any:
+        return self._by_level(self._estimates.T, self.terms)
+
+    @property
+    def bse(self) -> Any:
+        return self._by_level(np.sqrt(self._covariance.diagonal(axis1=1, axis2=2)).T, self.terms)
+
+    @property
+    def tvalues(self) -> Any:
+        return self.params / self.bse.where(self.bse > 0)
+
+    @property
+    def pvalues(self) -> Any:
+        return 2 * special.stdtr(self._df, -abs(self.tvalues))
+
+    @property
+    def fittedvalues(self) -> Any:
+        model = self._data()
+        return self._by_level(self.fit.predict(model.inputs.X, rearrange=False), model.rows.index)
+
+    @property
+    def resid(self) -> Any:
+        return self.fittedvalues.rsub(self._data().rows.y, axis=0)
+
+    @functools.cached_property
+    def prsquared(self) -> Any:
+        """The pseudo R^2 of each level; NaN for Huber regression."""
+        if np.isnan(self.levels[0]):
+            return np.nan
+        rows, lines = self._data().rows, np.atleast_2d(self.fittedvalues.to_numpy().T)
+        values = [
+            pseudo_r_squared(rows.y, *pair, rows.weights)
+            for pair in zip(lines, self.levels, strict=True)
+        ]
+        return pd.Series(values, self._level_index) if self.fit.many_levels else values[0]
+
+    def cov_params(self) -> pd.DataFrame:
+        """For a list of levels, the joint covariance, labelled by (quantile, term)."""
+        return pd.DataFrame(self._joint, self._labels, self._labels)
+
+    def conf_int(
+        self, alpha: float = 0.05, *, kind: str = "percentile", uniform: bool = False
+    ) -> pd.DataFrame:
+        """Lower and upper ends in columns 0 and 1; for a list of levels, by (quantile, term).
+
+        `kind` and `uniform` are as in `smoothjax.intervals`, and apply to bootstrap results.
+        """
+        require_choice("kind", kind, ("percentile", "pivotal", "normal"))
+        require_level("alpha", alpha)
+        if self.draws is not None:
+            ends = intervals(
+                self._estimates, self.draws, kind=kind, coverage=1 - alpha, uniform=uniform
+            )
+        elif uniform:
+            raise ValueError("Uniform bands need draws; fit with vcov='score' or 'bootstrap'.")
+        else:
+            ends = self._ends(self._estimates, self.bse.to_numpy().T, alpha)
+        return pd.DataFrame(ends.reshape(-1, 2), self._labels)
+
+    def tidy(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
+        """One row for each level and term. Options are those of `conf_int`."""
+        columns = {
+            "estimate": self.params,
+            "std_error": self.bse,
+            "statistic": self.tvalues,
+            "p_value": self.pvalues,
+        }
+        low, high = self.conf_int(alpha, **options).to_numpy().T
+        labels = pd.MultiIndex.from_product([self._level_index, self.terms]).to_frame(index=False)
+        flat = {name: column.to_numpy().T.ravel() for name, column in columns.items()}
+        return labels.assign(**flat, conf_low=low, conf_high=high)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """A table that prints as text, shows as HTML in a notebook, and converts to LaTeX."""
+        return summarise(self, alpha)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        interval: bool = False,
+        alpha: float = 0.05,
+        rearrange: bool = True,
+    ) -> Any:
+        """Fitted values for new data, or for the rows used. A row with a missing value gives NaN.
+
+        With `interval`, a frame with columns `fit`, `std_error`, `conf_low` and `conf_high`, under
+        each level if there is a list. It is a confidence interval for the quantile. For an interval
+        that holds a new y, predict two levels.
+        """
+        if data is None:
+            X, index = self._data().inputs.X, self._data().rows.index
+            complete = np.ones(len(index), bool)
+        else:
+            X, complete, index = new_rows(self._spec, data, capture_context(1) or {})
+            X = X[:, self._kept]
+
+        def spread(values: Any) -> Any:
+            whole = np.full((len(index), len(self.levels)), np.nan)
+            whole[complete] = values.reshape(-1, len(self.levels))
+            return whole
+
+        fitted = spread(self.fit.predict(X, rearrange=rearrange))
+        if not interval:
+            return self._by_level(fitted, index)
+        require_level("alpha", alpha)
+        errors = spread(
+            np.sqrt(np.stack([fitted_variance(X, c) for c in self._covariance], axis=1))
+        )
+        table = np.dstack([fitted, errors, self._ends(fitted, errors, alpha)]).reshape(
+            len(index), -1
+        )
+        names = pd.Index(["fit", "std_error", "conf_low", "conf_high"])
+        many = self.fit.many_levels
+        return pd.DataFrame(
+            table, index, pd.MultiIndex.from_product([self._level_index, names]) if many else names
+        )
+
+    def wald_test(
+        self, hypothesis: Any = None, *, between: str | Sequence[float] | None = None
+    ) -> WaldTest:
+        """Test linear restrictions, at every level at once, or that they are equal between levels.
+
+        Parameters
+        ----------
+        hypothesis
+            Such as "x = 0" or "x = 2 * z, w = 1", or a matrix with a column for each term. By
+            default, every term but the intercept.
+        between
+            Levels, or "all". The test is then that the left sides do not differ from the first of
+            these levels to the others. With (0.1, 0.9), `estimate` is the 90-10 gap.
+        """
+        matrix, values = self._restrictions(hypothesis)
+        contrasts = np.eye(len(self.levels))
+        if between is not None:
+            wanted = self.levels if isinstance(between, str) and between == "all" else between
+            chosen = np.isclose(np.array(wanted, float)[:, None], self.levels).astype(float)
+            if len(chosen) < 2 or not chosen.any(axis=1).all():
+                raise ValueError(f"between needs two or more of the levels {self.levels.tolist()}.")
+            contrasts, values = chosen[1:] - chosen[0], 0 * values
+        stacked = np.kron(contrasts, matrix)
+        used = stacked.any(axis=0)
+        estimate = stacked @ self._estimates.ravel() - np.tile(values, len(contrasts))
+        covariance = stacked[:, used] @ self._joint[np.ix_(used, used)] @ stacked[:, used].T
+        return wald(estimate, covariance, self.clusters)
+
+    def plot(
+        self, terms: Sequence[str] | None = None, *, alpha: float = 0.05, **options: Any
+    ) -> Any:
+        """A matplotlib figure of each term's coefficient by level, with its band."""
+        terms = list(self.terms) if terms is None else [terms] if isinstance(terms, str) else terms
+        for term in terms:
+            require_choice("Each term", term, list(self.terms))
+        return plot_process(self.tidy(alpha, **options), terms)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_joint": self._joint, "prsquared": self.prsquared, "_model": None}
+
+    @functools.cached_property
+    def _joint(self) -> Any:
+        if len(self.levels) == 1:
+            return self._covariance[0]
+        if self.draws is not None:
+            return np.cov(self.draws.reshape(len(self.draws), -1).T)
+        model = self._data()
+        kind = model.vcov if model.vcov not in ("bootstrap", "score") else "robust"
+        return diagnosed_covariance(self.fit, model.inputs, kind, model.lags, joint=True)[0]
+
+    @property
+    def _df(self) -> float:
+        return np.inf if self.clusters is None else self.clusters - 1
+
+    @property
+    def _level_index(self) -> pd.Index:
+        return pd.Index(self.levels, name="quantile")
+
+    @property
+    def _labels(self) -> pd.Index:
+        many = self.fit.many_levels
+        return pd.MultiIndex.from_product([self._level_index, self.terms]) if many else self.terms
+
+    def _data(self) -> Model:
+        if self._model is None:
+            raise ValueError("A pickled result holds no data; pass the data to predict.")
+        return self._model
+
+    def _by_level(self, values: Any, index: pd.Index) -> Any:
+        if self.fit.many_levels:
+            return pd.DataFrame(values, index, self._level_index)
+        return pd.Series(np.ravel(values), index)
+
+    def _ends(self, estimates: Any, errors: Any, alpha: float) -> Any:
+        half = special.stdtrit(self._df, 1 - alpha / 2) * errors
+        return np.stack([estimates - half, estimates + half], axis=-1)
+
+    def _restrictions(self, hypothesis: Any) -> tuple[Any, Any]:
+        if hypothesis is None:
+            matrix = np.eye(len(self.terms))[int(self.fit.has_intercept) :]
+            return matrix, np.zeros(len(matrix))
+        try:
+            found = LinearConstraints.from_spec(hypothesis, list(self.terms))
+        except (KeyError, FormulaicError) as error:
+            raise ValueError(
+                f"Cannot read {hypothesis!r} ({error}); the terms are {list(self.terms)}."
+            ) from error
+        return found.constraint_matrix, found.constraint_values

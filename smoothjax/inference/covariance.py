@@ -1,0 +1,229 @@
+"""`covariance`: sandwich standard errors for a fit."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from smoothjax._arrays import ArrayLike, is_traced, require_choice
+from smoothjax.inference.influence import (
+    Diagnosis,
+    Influence,
+    hall_sheather,
+    influence,
+    kernel_density,
+    quotient_density,
+)
+from smoothjax.inference.noise import Noise
+from smoothjax.losses.objects import BaseLoss, Kinked, Quantile
+from smoothjax.regression.estimate import each_level, prepare
+from smoothjax.regression.fit import fit_inputs
+from smoothjax.regression.inputs import Inputs
+from smoothjax.regression.result import Fit
+from smoothjax.solvers.data import Data
+from smoothjax.solvers.driver import program
+from smoothjax.solvers.survey import Survey
+
+KINDS = ("robust", "iid", "hac", "nid", "ker")
+TOO_FEW = (
+    "There are too few rows for standard errors: each coefficient needs at least one on either "
+    "side of the fit. Add rows, drop columns, or choose a level nearer 0.5."
+)
+THIN = (
+    "There are only {:.1f} rows for each coefficient on the thinner side of the fit, so intervals "
+    "may cover far less often than they claim."
+)
+TIED = (
+    "The fit passes through tied values of y. It does not move with small changes in the data, so "
+    "standard errors are 0 for what the ties hold in place; the bootstrap shows if it can jump."
+)
+
+
+class InferenceWarning(UserWarning):
+    """Standard errors or bootstrap draws that should not be taken at face value."""
+
+
+def covariance(
+    fit: Fit,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    kind: str = "robust",
+    weights: ArrayLike | None = None,
+    weight_type: str = "sampling",
+    clusters: ArrayLike | None = None,
+    lags: int | None = None,
+    joint: bool = False,
+) -> Any:
+    """The covariance of `fit.params`: H^-1 V H^-1, for the Hessian H and gradient variance V.
+
+    Parameters
+    ----------
+    fit
+        From `fit`, smoothed or exact.
+    X, y, weights, weight_type
+        As they were given to `fit`. Data that the fit does not solve raise `ValueError`, or give
+        NaN under jit.
+    kind
+        "robust" allows noise that differs from row to row, and "iid" does not. "hac" also allows
+        correlation between rows that are near in order (Newey and West). For quantiles, "nid" and
+        "ker" are the estimates of those names in R's quantreg.
+    clusters
+        A label of any type for each row; rows with one label may be correlated. With G clusters,
+        use Student's t with G - 1 degrees of freedom.
+    lags
+        For "hac". By default 4 (n / 100)^(2/9), rounded down.
+    joint
+        For k levels, whether to include the covariances between them.
+
+    Returns
+    -------
+    Shape (m, m) for m params. For k levels (k, m, m), or if `joint` (k m, k m), in the order of
+    `fit.params.ravel()`.
+
+    Examples
+    --------
+    >>> y = np.random.default_rng(0).normal(size=10_000)
+    >>> fit = sj.fit(np.empty((10_000, 0)), y, sj.Quantile(0.5))
+    >>> print(np.sqrt(sj.covariance(fit, np.empty((10_000, 0)), y)).round(2))  # 1.25 / sqrt(n)
+    [[0.01]]
+    """
+    inputs = Inputs.of(X, y, weights, weight_type, clusters)
+    matrix, diagnosis = diagnosed_covariance(fit, inputs, kind, lags, joint)
+    warn_about(diagnosis)
+    return matrix
+
+
+def diagnosed_covariance(
+    fit: Fit, inputs: Inputs, kind: str, lags: int | None = None, joint: bool = False
+) -> tuple[Any, Diagnosis]:
+    coarseness, noise = check_fit(fit, inputs), _noise(fit, inputs, kind, lags)
+    nearby = _nearby_fits(fit, inputs) if kind == "nid" else None
+    options: Any = {
+        "intercept": fit.has_intercept,
+        "noise": noise,
+        "joint": bool(joint and fit.loss.shape),
+    }
+    matrix, diagnosis = inputs.run(_covariance, fit.loss, fit.params, nearby, coarseness, **options)
+    require_solved(diagnosis)
+    return matrix, diagnosis
+
+
+def check_fit(fit: Fit, inputs: Inputs) -> float:
+    """Refuse a fit of the wrong shape. Returns how much coarser its type is than the data's."""
+    expected = (*fit.loss.shape, inputs.X.shape[1] + fit.has_intercept)
+    if fit.params.shape != expected:
+        raise ValueError(
+            f"fit.params has shape {fit.params.shape}, but X calls for {expected}. Pass the X "
+            "that was fitted; for a batch of fits, use vmap."
+        )
+    return max(float(np.finfo(fit.params.dtype).eps / np.finfo(inputs.dtype).eps), 1.0)
+
+
+def require_solved(diagnosis: Diagnosis) -> None:
+    if not is_traced(diagnosis) and not np.all(diagnosis.solves):
+        raise ValueError(
+            "The fit does not minimise its loss on these data. Pass the same X, y and weights as to "
+            "fit, and check that it converged."
+        )
+
+
+def cautions(support: float, tied: Any, thin: float) -> list[str]:
+    """What a reader of one level's standard errors must know."""
+    if support < 1:
+        return [TOO_FEW]
+    return [THIN.format(support)] * bool(support < thin) + [TIED] * bool(tied)
+
+
+def warn_about(diagnosis: Diagnosis) -> None:
+    if is_traced(diagnosis):
+        return
+    if np.max(diagnosis.support) < 1:
+        raise ValueError(TOO_FEW)
+    for message in cautions(np.min(diagnosis.support), np.any(diagnosis.tied), thin=3):
+        warnings.warn(message, InferenceWarning, stacklevel=3)
+
+
+def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
+    require_choice("kind", kind, KINDS)
+    if kind in ("nid", "ker") and (not isinstance(fit.loss, Kinked) or fit.loss.takes_labels):
+        raise ValueError(f"kind={kind!r} is for quantile regression; use 'robust'.")
+    if lags is not None and (kind != "hac" or not 0 <= lags < len(inputs.y)):
+        raise ValueError(f"lags goes with kind='hac', and is from 0 to n - 1, but got {lags}.")
+    if inputs.clusters is not None:
+        if kind != "robust":
+            raise ValueError(f"clusters go with kind='robust', not {kind!r}.")
+        count = len(inputs.y) if is_traced(inputs.clusters) else int(inputs.clusters.max()) + 1
+        return Noise(kind, clusters=max(64, 1 << (count - 1).bit_length()))
+    if kind == "hac" and lags is None:
+        known = inputs.weights is not None and not is_traced(inputs.weights)
+        lags = int(
+            4 * ((np.count_nonzero(inputs.weights) if known else len(inputs.y)) / 100) ** (2 / 9)
+        )
+    return Noise(kind, lags or 0)
+
+
+def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
+    """The params of exact fits a little below and above each level."""
+    loss = Quantile(inputs.run(_nearby_levels, fit.loss), bandwidth=0)
+    params = fit_inputs(inputs, loss, intercept=fit.has_intercept).params
+    return params.reshape(*fit.loss.shape, 2, -1)
+
+
+@program()
+def _nearby_levels(data: Data, loss: Kinked) -> Array:
+    total, squares = data.sum(lambda rows: (rows.weights.sum(), rows.weights @ rows.weights))
+    level = jnp.broadcast_to(jnp.asarray(loss.quantile_level, total.dtype), loss.shape)
+    half = hall_sheather(level, jnp.where(data.counted, total, total**2 / squares))
+    return jnp.stack([level - half, level + half], axis=-1).ravel()
+
+
+@program("intercept", "noise", "joint")
+def _covariance(
+    data: Data,
+    loss: BaseLoss,
+    coefficients: Array,
+    nearby: Array | None,
+    coarseness: float,
+    *,
+    intercept: bool,
+    noise: Noise,
+    joint: bool,
+) -> tuple[Array, Diagnosis]:
+    found, dtype = prepare(data, loss, intercept), data.y.dtype
+
+    def examine(single: BaseLoss, given: Any) -> Influence:
+        fit = influence(
+            found, single, given[0].astype(dtype), coarseness, pooled=noise.kind == "iid"
+        )
+        if noise.kind not in ("nid", "ker"):
+            return fit
+        ker = noise.kind == "ker"
+        inverse = (
+            kernel_density(found.design, fit) if ker else quotient_density(found, fit, *given[1])
+        )
+        return fit._replace(inverse=inverse, inflation=jnp.ones_like(fit.inflation))
+
+    def between(a: Influence, b: Influence) -> Array:
+        return bread(found, a) @ noise.between(found.design, a, b) @ bread(found, b).T
+
+    fits = each_level(examine, loss, dtype, (coefficients, nearby), 1)
+    if not loss.shape:
+        return between(fits, fits), fits.diagnosis
+    if not joint:
+        return jax.lax.map(lambda a: between(a, a), fits), fits.diagnosis
+    blocks = jax.lax.map(lambda a: jax.lax.map(lambda b: between(a, b), fits), fits)
+    return blocks.swapaxes(1, 2).reshape(coefficients.size, -1), fits.diagnosis
+
+
+def bread(found: Survey, fit: Influence) -> Array:
+    """Maps noise in the mean gradient to errors in the caller's coefficients."""
+    to_caller, diagnosis = found.design.uncentred(found.design.basis), fit.diagnosis
+    matrix = fit.inflation * to_caller @ fit.inverse
+    least = jnp.finfo(matrix.dtype).eps ** 0.3 * found.scale * abs(to_caller).max(axis=1)
+    held = diagnosis.tied & (abs(matrix).max(axis=1) < least * jnp.sqrt(diagnosis.support))
+    usable = diagnosis.solves & (diagnosis.support >= 1)
+    return jnp.where(usable, jnp.where(held[:, None], 0, matrix), jnp.nan)
