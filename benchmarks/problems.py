@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from scipy import stats
+from scipy import signal, stats
 
 NOISES = {
     "normal": stats.norm(),
@@ -15,8 +15,9 @@ LEVELS = (0.05, 0.5, 0.9)
 
 
 def correlated_columns(rng, rows, columns, correlation=0.7):
-    lags = np.abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
-    return rng.normal(size=(rows, columns)) @ np.linalg.cholesky(correlation**lags).T
+    noise = rng.normal(size=(rows, columns))
+    noise[:, 1:] *= np.sqrt(1 - correlation**2)
+    return signal.lfilter([1], [1, -correlation], noise)
 
 
 def heavy_tailed(rows, columns, seed=0):
@@ -25,6 +26,24 @@ def heavy_tailed(rows, columns, seed=0):
     X = correlated_columns(rng, rows, columns)
     spread = 0.5 * (1 + 0.25 * (X[:, -1] - 1) ** 2)
     return X, 1 + X.sum(axis=1) + spread * rng.standard_t(2, rows)
+
+
+def sparse_model(rows=500, columns=2000, seed=0):
+    """The lasso problem: ten nonzero coefficients, and t(2) noise."""
+    rng = np.random.default_rng(seed)
+    X = correlated_columns(rng, rows, columns)
+    return X, 1 + X @ sparse_truth(columns) + rng.standard_t(2, rows)
+
+
+def sparse_truth(columns):
+    coef = np.zeros(columns)
+    coef[:20:2] = [1.8, 1.6, 1.4, 1.2, 1, -1, -1.2, -1.4, -1.6, -1.8]
+    return coef
+
+
+def overlapping(groups=20, size=100, shared=10):
+    """Each group shares some columns with the next."""
+    return [list(range(g * (size - shared), g * (size - shared) + size)) for g in range(groups)]
 
 
 def counts(rows=200_000, groups=21):

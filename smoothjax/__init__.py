@@ -1,5 +1,6 @@
 """Kernel-smoothed losses and activations, and fast quantile regression, in JAX."""
 
+from smoothjax import blocks
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.covariance import InferenceWarning, covariance
@@ -23,40 +24,66 @@ from smoothjax.losses.objects import (
     Quantile,
     Squared,
 )
+from smoothjax.penalties.objects import (
+    L1,
+    L2,
+    MCP,
+    SCAD,
+    ElasticNet,
+    FusedLasso,
+    GroupLasso,
+    Penalty,
+)
 from smoothjax.regression.bandwidth import suggest_bandwidth
 from smoothjax.regression.fit import fit
+from smoothjax.regression.path import Path, fit_path
 from smoothjax.regression.result import Fit
+from smoothjax.regression.tuning import CrossValidation, cross_validate, pivotal_strength
 from smoothjax.smoothing.bounds import bandwidth_for_error, error_bound
 from smoothjax.smoothing.convexity import check_convexity
 from smoothjax.smoothing.convolution import smooth
 from smoothjax.smoothing.user_kernel import Kernel
 from smoothjax.solvers.optimizers import minimize
+from smoothjax.solvers.slin import slin
 from smoothjax.solvers.status import ConvergenceWarning, Status
 
 __all__ = [
+    "L1",
+    "L2",
+    "MCP",
+    "SCAD",
     "Absolute",
     "ConvergenceWarning",
+    "CrossValidation",
+    "ElasticNet",
     "Expectile",
     "Fit",
+    "FusedLasso",
+    "GroupLasso",
     "Hinge",
     "Huber",
     "InferenceWarning",
     "Kernel",
     "Logistic",
     "Loss",
+    "Path",
+    "Penalty",
     "Quantile",
     "Squared",
     "Status",
     "abs",
     "absolute_loss",
     "bandwidth_for_error",
+    "blocks",
     "bootstrap",
     "check_convexity",
     "clip",
     "covariance",
+    "cross_validate",
     "epsilon_insensitive_loss",
     "error_bound",
     "fit",
+    "fit_path",
     "hard_tanh",
     "hinge_loss",
     "huber_loss",
@@ -65,11 +92,13 @@ __all__ = [
     "maximum",
     "minimize",
     "minimum",
+    "pivotal_strength",
     "quadratic_approximation",
     "quantile_loss",
     "relu",
     "relu6",
     "sandwich",
+    "slin",
     "smooth",
     "suggest_bandwidth",
 ]

@@ -107,3 +107,13 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise ValueError(
             f"{name} must be one of {', '.join(map(repr, choices))}, but got {value!r}."
         )
+
+
+def run_like(inputs: PyTree, compute: Callable[[], PyTree]) -> PyTree:
+    """`compute()`. With no JAX array in `inputs`, it keeps float64 and answers in NumPy."""
+    leaves = jax.tree.leaves(inputs)
+    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+        return compute()
+    with direct_call(np.result_type(0.0, *leaves)):
+        result = compute()
+        return result if is_traced(result) else jax.device_get(result)

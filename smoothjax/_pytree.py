@@ -28,8 +28,12 @@ class Node:
 
     @classmethod
     def _unflatten(cls, static: Any, leaves: Any) -> Self:
+        return cls.from_fields([*static, *zip(cls.leaves, leaves, strict=True)])
+
+    @classmethod
+    def from_fields(cls, fields: Any) -> Self:
         node = object.__new__(cls)
-        vars(node).update(static, **dict(zip(cls.leaves, leaves, strict=True)))
+        vars(node).update(fields)
         return node
 
     def replace(self, **changes: Any) -> Self:

@@ -161,7 +161,7 @@ def _nearby_minimum(
     path = Path(design, loss, rule, newton.Limits(0.05, 500, rounding.astype(dtype)))
     radius, shape = found.scale.astype(dtype), (stiffness * fit.inverse).astype(dtype)
     state = path.solve((fit.params - origin).astype(dtype), radius, found.status, shape)
-    return origin + state.inner.params, state.status
+    return origin + path.params(state), state.status
 
 
 def _refit_exactly(found: Survey, fit: Influence, seed: Array) -> Array:

@@ -126,8 +126,8 @@ def check_fit(fit: Fit, inputs: Inputs) -> float:
 def require_solved(diagnosis: Diagnosis) -> None:
     if not is_traced(diagnosis) and not np.all(diagnosis.solves):
         raise ValueError(
-            "The fit does not minimise its loss on these data. Pass the same X, y and weights as to "
-            "fit, and check that it converged."
+            "The fit does not minimise its loss on these data. Pass the same X, y and weights as "
+            "to fit, and check that it converged."
         )
 
 

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 
-def pinball(residuals: Any, level: Any, weights: Any = None) -> Any:
-    """The mean unsmoothed loss on the host. With k levels, `residuals` has shape (n, k)."""
-    return np.average(residuals * (level - (residuals < 0)), axis=0, weights=weights)
+def _pinball(residuals: Any, level: float, weights: Any) -> Any:
+    return np.average(residuals * (level - (residuals < 0)), weights=weights)
 
 
 def pseudo_r_squared(y: Any, predictions: Any, level: float, weights: Any = None) -> float:
     """Koenker and Machado's: 1 minus the loss over that of the best constant."""
     constant = np.quantile(y, level, weights=weights, method="inverted_cdf")
-    baseline = pinball(y - constant, level, weights)
-    return float(1 - pinball(y - predictions, level, weights) / baseline) if baseline else np.nan
+    baseline = _pinball(y - constant, level, weights)
+    return float(1 - _pinball(y - predictions, level, weights) / baseline) if baseline else np.nan
 
 
 def fitted_variance(X: Any, covariance: Any) -> Any:

@@ -17,6 +17,7 @@ from smoothjax._arrays import (
     direct_call,
     is_traced,
     require_nonnegative,
+    run_like,
 )
 from smoothjax._pytree import Node
 from smoothjax.inference.noise import small_sample_factor
@@ -104,13 +105,7 @@ def sandwich(
     compute = functools.partial(
         _sandwich, params, data, weights, codes, loss=example_loss, count=count
     )
-    leaves = jax.tree.leaves((params, data))
-    if is_traced(weights, codes) or any(isinstance(leaf, jax.Array) for leaf in leaves):
-        result = compute()
-    else:
-        with direct_call(np.result_type(0.0, *leaves)):
-            result = compute()
-            result = result if is_traced(result) else jax.device_get(result)
+    result = compute() if is_traced(weights, codes) else run_like((params, data), compute)
     if not is_traced(result) and not np.isfinite(result.covariance).all():
         raise ValueError(
             "The Hessian of the mean loss is not finite and positive definite. The data must be "

@@ -18,7 +18,8 @@ from jax import Array
 
 from smoothjax._arrays import ArrayLike, as_array, require_level, working_dtype
 from smoothjax.losses.objects import BaseLoss, Hinge, Huber, Kinked
-from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
+from smoothjax.smoothing.kernels import KernelLike, get_kernel
+from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import when
 from smoothjax.solvers.narrowing import NARROWEST_STEP, Rule, Toward
 from smoothjax.solvers.objective import Objective, Point
@@ -42,15 +43,18 @@ def plan(
         params, width = _near_quantile(found, profile, level)
         width /= loss.kernel.std
         if loss.width is None:
-            return params, QuantileRule(*loss.slopes, loss.kernel, width)
+            return params, QuantileRule(width)
         return params, Toward(loss.width, width)
     if loss.width is not None:
         return found.guess, Toward(loss.width, found.scale)
     if isinstance(loss, Huber):
         return found.guess, HuberRule(loss.cutoff, loss.cutoff * found.scale)
     assert isinstance(loss, Hinge)
-    share = jnp.clip(_rate(design.effective_rows, design.size) / 2, 0.02, 0.25)
-    return found.guess, Toward(share / loss.kernel.std, found.scale)
+    return found.guess, Toward(hinge_width(loss, design), found.scale)
+
+
+def hinge_width(loss: Hinge, design: Design) -> Array:
+    return jnp.clip(_rate(design.effective_rows, design.size) / 2, 0.02, 0.25) / loss.kernel.std
 
 
 def _near_quantile(found: Survey, profile: Profile, level: Array) -> tuple[Array, Array]:
@@ -60,13 +64,13 @@ def _near_quantile(found: Survey, profile: Profile, level: Array) -> tuple[Array
         return found.guess, found.scale
     reach = jnp.minimum(level, 1 - level) / 2
     low, middle, high = profile.quantiles(level + reach * np.arange(-1, 2, dtype=level.dtype))
-    share = _wanted_mass(level, design.effective_rows, design.size) / math.sqrt(2 * math.pi)
+    share = wanted_mass(level, design.effective_rows, design.size) / math.sqrt(2 * math.pi)
     width = 2 * share * (high - low) / (2 * reach)
     params = found.guess.at[0].add(middle / design.basis[0, 0])
     return params, jnp.where(width > 0, width, found.scale)
 
 
-def _rate(rows: Array, columns: int) -> Array:
+def _rate(rows: Array, columns: Any) -> Array:
     return ((columns + jnp.log(rows)) / rows) ** 0.4
 
 
@@ -74,7 +78,7 @@ def _window(z: Array) -> Array:
     return jnp.exp(-z * z / 2)
 
 
-def _wanted_mass(quantile: Any, rows: Array, columns: int) -> Array:
+def wanted_mass(quantile: Any, rows: Array, columns: Any) -> Array:
     """The mass at which the bias is a small share of a standard error, at any level.
 
     The bias is about h^2 f' / 2f, and in a tail f' / f is about f / min(q, 1 - q). So h f, the
@@ -88,9 +92,6 @@ def _wanted_mass(quantile: Any, rows: Array, columns: int) -> Array:
 class QuantileRule(NamedTuple):
     """Narrow until the window holds the wanted mass, then halve for as long as bias shows."""
 
-    left: Any
-    right: Any
-    kernel: BaseKernel
     start: Array
 
     def watch(self, width: Array, predictions: Array, targets: Array) -> tuple[()]:
@@ -99,36 +100,49 @@ class QuantileRule(NamedTuple):
     def next(
         self, objective: Objective, point: Point, width: Array, distance: Array
     ) -> tuple[Array, Array]:
-        design, jump = objective.design, self.right - self.left
-        # The loss's curvature is the kernel itself, which serves as the window.
-        mass = point.curvature / jump * width * self.kernel.std * math.sqrt(2 * math.pi)
-        ratio = _wanted_mass(self.right / jump, design.effective_rows, design.size) / mass
+        design, loss = objective.design, objective.loss
+        mass = mass_of(loss, point.curvature)
+        ratio = wanted_mass(loss.quantile_level, design.effective_rows, design.size) / mass
         narrow_enough = ratio > 0.85
         # A window that holds only the rows that the exact fit passes through always looks biased.
         # There, stop once the width is far below any standard error.
         sparse = mass * design.effective_rows <= 1.5 * design.size
         ready = narrow_enough & (distance <= 0.2)
         check = ready & ~(sparse & (width < self.start / 32))
-        bias = when(check, lambda: self._bias(objective, point, width, mass), jnp.zeros_like(mass))
-        factor = jnp.where(bias > 1, jnp.minimum(0.5, 1 / bias), jnp.where(narrow_enough, 1, ratio))
+        sharper = objective._replace(loss=loss.with_width(width / 4))
+        excess = when(
+            check,
+            lambda: bias(loss, design, sharper.gradient(point.params) - point.gradient, mass),
+            jnp.zeros_like(mass),
+        )
+        factor = jnp.where(
+            excess > 1, jnp.minimum(0.5, 1 / excess), jnp.where(narrow_enough, 1, ratio)
+        )
         # A window that stays full as it narrows holds ties, which only the exact fit honours.
         tied = (width < self.start / 12) & (ratio < 0.5) & ~sparse
         hopeless = (factor < 1) & (tied | (width < self.start / 100))
         factor = jnp.where(hopeless, 0, jnp.maximum(factor, NARROWEST_STEP))
-        return width * factor, ready & ~(bias > 1)
+        return width * factor, ready & ~(excess > 1)
 
-    def _bias(self, objective: Objective, point: Point, width: Array, mass: Array) -> Array:
-        """The squared move that a loss four times sharper asks for; up to 1 is harmless."""
-        design = objective.design
-        sharper = objective._replace(loss=objective.loss.with_width(width / 4))
-        change = sharper.gradient(point.params) - point.gradient
-        variance = -self.left * self.right
-        square = design.effective_rows * (change @ change) / variance
-        # The two losses also differ by noise, which adds up over many coefficients while it
-        # leaves each of them where it was.
-        noise = 0.065 * mass * (self.right - self.left) ** 2 / variance
-        allowed = jnp.minimum(noise * (1 + 3 * math.sqrt(2 / design.size)), 0.025)
-        return square / (0.05 + design.size * allowed)
+
+def mass_of(loss: Any, curvature: Array) -> Array:
+    """The loss's curvature is the kernel itself, which serves as the window."""
+    left, right = loss.slopes
+    return curvature / (right - left) * loss.bandwidth * loss.reach * math.sqrt(2 * math.pi)
+
+
+def bias(loss: Any, design: Design, change: Array, mass: Array) -> Array:
+    """The squared move that a loss four times sharper asks for; up to 1 is harmless.
+
+    `change` is what that loss adds to the gradient.
+    """
+    left, right = loss.slopes
+    square = design.effective_rows * (change @ change) / (-left * right)
+    # The two losses also differ by noise, which adds up over many coefficients while it leaves
+    # each of them where it was.
+    noise = 0.065 * mass * (right - left) ** 2 / (-left * right)
+    allowed = jnp.minimum(noise * (1 + 3 * math.sqrt(2 / design.size)), 0.025)
+    return square / (0.05 + design.size * allowed)
 
 
 class HuberRule(NamedTuple):
@@ -149,14 +163,18 @@ class HuberRule(NamedTuple):
         self, objective: Objective, point: Point, width: Array, distance: Array
     ) -> tuple[Array, Array]:
         design, (mass, moment) = objective.design, point.watched
-        # Outliers on one side push the fit off the bulk, so centre the window on the bulk.
-        mass /= _window(jnp.clip(jnp.nan_to_num(moment / mass), -2, 2))
-        pulled_in = jnp.minimum(design.size / design.effective_rows, 0.9) / 2
-        mass = jnp.clip((mass - pulled_in) / (1 - pulled_in), 1e-3, 1)
-        # Exact for normal residuals, and a contraction for any others.
-        factor = jnp.clip(jnp.sqrt((1 / mass**2 - 1) / 3), NARROWEST_STEP, 2)
+        factor = self.factor(mass, moment, design.size / design.effective_rows)
         steady = abs(factor - 1) < 0.02
         return width * jnp.where(steady, 1, factor), steady & (distance <= 0.1)
+
+    def factor(self, mass: Array, moment: Array, coefficients_per_row: Array) -> Array:
+        """What to multiply the threshold by, given the means of what `watch` gave."""
+        # Outliers on one side push the fit off the bulk, so centre the window on the bulk.
+        mass /= _window(jnp.clip(jnp.nan_to_num(moment / mass), -2, 2))
+        pulled_in = jnp.minimum(coefficients_per_row, 0.9) / 2
+        mass = jnp.clip((mass - pulled_in) / (1 - pulled_in), 1e-3, 1)
+        # Exact for normal residuals, and a contraction for any others.
+        return jnp.clip(jnp.sqrt((1 / mass**2 - 1) / 3), NARROWEST_STEP, 2)
 
 
 def suggest_bandwidth(
@@ -228,7 +246,7 @@ def _suggest(residuals: Array, quantile: Array, where: Array | None, axis: Any) 
         return total(jnp.where(keep, values, 0).astype(r.dtype)) / rows
 
     center = _smallest(lambda t: share(r <= t) >= q, rows)
-    wanted = _wanted_mass(q, rows, 1) + 0.5 / rows  # the quantile is itself one of the residuals
+    wanted = wanted_mass(q, rows, 1) + 0.5 / rows  # the quantile is itself one of the residuals
     width = _smallest(lambda s: (s > 0) & (share(_window((r - center) / s)) >= wanted), rows)
     usable = (width > 4 * jnp.finfo(r.dtype).tiny) & (width < jnp.finfo(r.dtype).max)
     return jnp.where(share(jnp.isnan(r)) > 0, jnp.nan, jnp.where(usable, width, 0))

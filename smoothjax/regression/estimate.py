@@ -106,9 +106,11 @@ def with_signs(data: Data, loss: BaseLoss) -> Data:
     return data._replace(y=signs(data.y)) if loss.takes_labels else data
 
 
-def prepare(data: Data, loss: BaseLoss, intercept: bool) -> Survey:
+def prepare(
+    data: Data, loss: BaseLoss, intercept: bool, look: Callable[..., Survey] = survey
+) -> Survey:
     """Survey the data, with any labels checked and turned into signs."""
-    found = survey(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)
+    found = look(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)
     if not loss.takes_labels:
         return found
 

@@ -1,18 +1,21 @@
 """`fit`: check what the caller passed, run the compiled estimate, and report how it went."""
 
 import functools
-import warnings
 from typing import Any
 
+import jax
 import numpy as np
+import optax
 
 from smoothjax._arrays import ArrayLike, is_traced, require
 from smoothjax.losses.objects import BaseLoss, Quantile
+from smoothjax.penalties.objects import Penalty
 from smoothjax.regression.estimate import estimate
 from smoothjax.regression.inputs import Inputs, numeric
+from smoothjax.regression.penalised import estimate_penalised
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
-from smoothjax.solvers.status import DOUBTFUL, ConvergenceWarning, RankError, Status
+from smoothjax.solvers.status import DOUBTFUL, RankError, Status, warn_unless_converged
 
 MAX_COEFFICIENTS = 10_000
 DEFAULTS = Options()
@@ -23,6 +26,7 @@ def fit(
     y: ArrayLike,
     loss: BaseLoss,
     *,
+    penalty: Penalty | None = None,
     weights: ArrayLike | None = None,
     weight_type: str = "sampling",
     intercept: bool = True,
@@ -31,7 +35,8 @@ def fit(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike | None = None,
 ) -> Fit:
-    """Fit a linear model: minimise the weighted mean of loss(intercept + X coef, y).
+    """Fit a linear model: minimise the weighted mean of loss(intercept + X coef, y),
+    plus any penalty on coef.
 
     It is a pure function, and works under `jax.jit`, `jax.vmap` and `jax.grad`. There, bad values
     give NaN coefficients and a `status` that says why. In a direct call they raise `ValueError`,
@@ -45,6 +50,8 @@ def fit(
         Shape (n,).
     loss
         Such as `Quantile(0.9)`, `Absolute()` or `Huber()`.
+    penalty
+        Such as `L1(0.1)`, or a sum of penalties. The intercept is never penalised.
     weights
         Sampling weights, of shape (n,). Their scale does not matter, and a row of weight 0 is as
         if deleted, even if it holds NaN.
@@ -53,13 +60,16 @@ def fit(
     intercept
         Whether to fit one.
     solver
-        None for a safeguarded Newton method, or any optax optimizer.
+        None for a safeguarded Newton method. Without a penalty, any optax optimizer; with one,
+        "slin".
     start
         Params to start from, laid out like `Fit.params`. An automatic bandwidth or threshold is
         found from least squares whatever this is, so that the answer does not depend on it.
     tol
         Stop within about this many standard errors of the minimiser. The default is between 1e-6
         and 5e-3. For an exact fit it is the relative duality gap, 1e-11 by default.
+        With a penalty it bounds the error in the optimality conditions, relative to the root mean
+        square slope of the loss: 1e-5 by default.
     max_steps
         At most this many solver steps: 500 by default, and 10,000 for an optax optimizer.
 
@@ -77,13 +87,29 @@ def fit(
     [1.9 2. ]
     """
     inputs = Inputs.of(X, y, weights, weight_type)
-    return fit_inputs(inputs, loss, intercept, solver, Options(start, tol, max_steps))
+    return fit_inputs(inputs, loss, intercept, penalty, solver, Options(start, tol, max_steps))
 
 
 def fit_inputs(
-    inputs: Inputs, loss: BaseLoss, intercept: bool, solver: Any = None, options: Options = DEFAULTS
+    inputs: Inputs,
+    loss: BaseLoss,
+    intercept: bool,
+    penalty: Penalty | None = None,
+    solver: Any = None,
+    options: Options = DEFAULTS,
 ) -> Fit:
-    options = _options(inputs, loss, intercept, *options)
+    if penalty is not None:
+        fits, _ = penalised_fits(inputs, loss, intercept, penalty, np.ones(1), solver, options)
+        return jax.tree.map(lambda leaf: leaf[0], fits)
+    if solver is not None and not isinstance(solver, optax.GradientTransformation):
+        raise ValueError(f"With no penalty, solver is None or an optax optimizer, not {solver!r}.")
+    options, size = _options(inputs, loss, intercept, *options), inputs.X.shape[1] + bool(intercept)
+    if size > len(inputs.y):
+        raise RankError(f"X has shape {inputs.X.shape}. {Status.TOO_FEW_ROWS.message}")
+    if size > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"X has {size} coefficients; without a penalty the limit is {MAX_COEFFICIENTS}."
+        )
     run = functools.partial(
         inputs.run, estimate, loss, options, intercept=bool(intercept), solver=solver
     )
@@ -91,10 +117,37 @@ def fit_inputs(
     result, solutions, redundant = run(None, thorough=traced)
     if not traced and (np.asarray(result.status) == DOUBTFUL).any():
         result, _, redundant = run(solutions, thorough=True)
-    if not traced:
-        _report(Status(int(np.max(np.asarray(result.status)))), inputs, redundant)
-    many_levels = isinstance(loss, Quantile) and np.ndim(loss.quantile) == 1
-    return result.replace(columns=inputs.columns, many_levels=many_levels)
+    return _reported(result, inputs, loss, redundant)
+
+
+def penalised_fits(
+    inputs: Inputs,
+    loss: BaseLoss,
+    intercept: bool,
+    penalty: Penalty,
+    strengths: Any,
+    solver: Any,
+    options: Options,
+    width: Any = np.nan,
+    *,
+    gridded: bool = False,
+) -> tuple[Fit, Any]:
+    if not isinstance(penalty, Penalty):
+        raise TypeError(f"penalty must be one such as sj.L1(0.1), but got {penalty!r}.")
+    if solver not in (None, "slin"):
+        raise ValueError(f"With a penalty, solver is None or 'slin', not {solver!r}.")
+    if inputs.X.shape[1] == 0:
+        raise ValueError("X has no columns to penalise; leave the penalty out.")
+    arguments = (
+        loss,
+        penalty,
+        strengths,
+        np.float64(width),
+        _options(inputs, loss, intercept, *options),
+    )
+    static: Any = {"intercept": bool(intercept), "use_slin": solver == "slin", "gridded": gridded}
+    result, strengths = inputs.run(estimate_penalised, *arguments, **static)
+    return _reported(result, inputs, loss, None), strengths
 
 
 def _options(
@@ -105,10 +158,6 @@ def _options(
     size = inputs.X.shape[1] + bool(intercept)
     if size == 0:
         raise ValueError("There is nothing to fit: X has no columns, and intercept is False.")
-    if size > len(inputs.X):
-        raise RankError(f"X has shape {inputs.X.shape}. {Status.TOO_FEW_ROWS.message}")
-    if size > MAX_COEFFICIENTS:
-        raise ValueError(f"X has {size} coefficients to fit; the limit is {MAX_COEFFICIENTS}.")
     if start is not None:
         start = numeric("start", start)
         require("start", start, np.isfinite, "finite")
@@ -123,12 +172,14 @@ def _options(
     return Options(start, tol, max_steps)
 
 
-def _report(status: Status, inputs: Inputs, redundant: Any) -> None:
-    if status == Status.CONVERGED:
-        return
+def _reported(result: Fit, inputs: Inputs, loss: BaseLoss, redundant: Any) -> Fit:
+    many_levels = isinstance(loss, Quantile) and np.ndim(loss.quantile) == 1
+    status = (
+        Status.CONVERGED if is_traced(result) else Status(int(np.max(np.asarray(result.status))))
+    )
     if status < Status.BAD_PARAMETER:
-        warnings.warn(status.message, ConvergenceWarning, stacklevel=4)
-        return
+        warn_unless_converged(status, stacklevel=5)
+        return result.replace(columns=inputs.columns, many_levels=many_levels)
     error = RankError if status in (Status.COLLINEAR, Status.TOO_FEW_ROWS) else ValueError
     raise error(f"{status.message} {_culprit(status, inputs, redundant)}".strip())
 

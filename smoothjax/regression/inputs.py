@@ -53,12 +53,12 @@ def _vector(name: str, value: ArrayLike, rows: int) -> Any:
     return value.reshape(rows)
 
 
-def cluster_codes(clusters: ArrayLike, rows: int, weights: Any) -> Any:
+def cluster_codes(clusters: ArrayLike, rows: int, weights: Any, name: str = "clusters") -> Any:
     """Labels of any kind, as 0, 1, 2, ... in the order in which they first appear."""
     traced = is_traced(clusters)
     labels = clusters if traced else np.asarray(clusters)
     if labels.shape != (rows,):
-        raise ValueError(f"clusters has shape {labels.shape} but X has {rows} rows.")
+        raise ValueError(f"{name} has shape {labels.shape} but X has {rows} rows.")
     if traced:
         return jnp.unique(labels, return_inverse=True, size=rows)[1].astype(jnp.int32)
     used = (
@@ -70,9 +70,9 @@ def cluster_codes(clusters: ArrayLike, rows: int, weights: Any) -> Any:
     except TypeError:
         missing = True
     if missing:
-        raise ValueError("clusters must be labels of one type with none missing; drop those rows.")
+        raise ValueError(f"{name} must be labels of one type with none missing; drop those rows.")
     if len(distinct) < 2:
-        raise ValueError("clusters needs at least two different labels.")
+        raise ValueError(f"{name} needs at least two different labels.")
     codes = np.zeros(rows, np.int32)
     codes[used] = first.argsort().argsort()[inverse]
     return codes

@@ -1,6 +1,6 @@
 """What `fit` returns."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -22,24 +22,27 @@ class Fit(Node):
         The intercept, if the model has one, and then `coef`.
     loss
         The loss that was minimised, with any automatic bandwidth or threshold filled in.
+    penalty
+        The penalty, or None.
     status
         A `Status` code.
     steps
         The number of solver steps taken.
     gap
-        For an exact fit, the duality gap: the most by which the mean loss can exceed its minimum.
-        None for any other.
+        For an exact fit with no penalty, the duality gap: the most by which the mean loss can
+        exceed its minimum. None for any other.
     """
 
-    leaves = ("params", "loss", "status", "steps", "gap")
+    leaves: ClassVar[tuple[str, ...]] = ("params", "loss", "status", "steps", "gap", "penalty")
 
     def __init__(
         self, params: Any, loss: BaseLoss, status: Any, steps: Any, gap: Any, has_intercept: bool
     ) -> None:
         self.params, self.loss, self.status, self.steps = params, loss, status, steps
         self.gap, self.has_intercept = gap, has_intercept
+        self.penalty: Any = None
         self.many_levels = False
-        """Whether the first axis runs over quantile levels, and not over a batch."""
+        """Whether the last of the leading axes runs over quantile levels."""
         self.columns: tuple[Any, ...] | None = None
 
     @property
@@ -92,5 +95,6 @@ class Fit(Node):
         if not (rearrange and self.many_levels):
             return lines
         # A level whose fit failed stays NaN, and takes no part.
-        levels = xp.where(xp.isnan(self.params[:, 0]), xp.inf, self.loss.numbers()["quantile"])
-        return xp.sort(lines, axis=-1)[:, xp.argsort(xp.argsort(levels))]
+        levels = xp.where(xp.isnan(self.params[..., 0]), xp.inf, self.loss.numbers()["quantile"])
+        ranks = xp.argsort(xp.argsort(levels))[None]
+        return xp.take_along_axis(xp.sort(lines, axis=-1), ranks, axis=-1)

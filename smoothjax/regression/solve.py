@@ -85,7 +85,7 @@ def _newton(found: Survey, residuals: Profile | None, loss: BaseLoss, options: O
     status = first_that_holds(
         (separated & (found.status == RUNNING), Status.SEPARATED), otherwise=state.status
     )
-    solution = Solution.of(state.inner.params, state.width, status, state.inner.steps)
+    solution = Solution.of(path.params(state), state.width, status, state.inner.steps)
     if loss.width is not None:
         return solution
     return solution._replace(error=jnp.where(state.width <= path.narrowest, 8 * state.width, 0))

@@ -93,6 +93,9 @@ class Data(NamedTuple):
     def take(self, positions: Array) -> Rows:
         return self._rows(lambda array: array[positions], positions, True)
 
+    def all_rows(self) -> Rows:
+        return self._block(0, self.capacity, ())[0]
+
     def _block(self, index: Array | int, size: int, given: Any) -> tuple[Any, ...]:
         # The last block slides back to fit, and gives weight 0 to the rows that it repeats.
         start = jnp.minimum(index * size, self.capacity - size)

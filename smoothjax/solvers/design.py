@@ -6,7 +6,7 @@ in the fitted values, whatever the units and correlations of the columns.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Design:
     center: Array
     offset: Array
     """What is taken from each column, and from y, inside a block."""
-    basis: Array
+    basis: Any
     """Maps params to the coefficients of the centred columns."""
     fragile: Array
     """Whether the columns are so nearly parallel that products of them lose too many digits."""
@@ -42,6 +42,10 @@ class Design:
         """For rows that are already centred and orthonormal, with weights that stay as they are."""
         basis, one = jnp.eye(data.X.shape[1], dtype=data.y.dtype), jnp.ones((), data.y.dtype)
         return cls(data, one, one * data.capacity, 0 * basis[0], 0 * one, basis, one < 0, False)
+
+    def on(self, data: Any) -> Self:
+        """The same centre and basis, for other data."""
+        return dataclasses.replace(self, data=data)
 
     @property
     def size(self) -> int:
@@ -133,6 +137,9 @@ class Design:
 
     def params(self, coefficients: Array) -> Array:
         """The inverse of `coefficients`."""
-        if self.intercept:
-            coefficients = coefficients.at[0].add(self.center @ coefficients[1:] - self.offset)
-        return jax.scipy.linalg.solve_triangular(self.basis, coefficients)
+        return jax.scipy.linalg.solve_triangular(self.basis, self.recentred(coefficients))
+
+    def recentred(self, coefficients: Array) -> Array:
+        if not self.intercept:
+            return coefficients
+        return coefficients.at[0].add(self.center @ coefficients[1:] - self.offset)

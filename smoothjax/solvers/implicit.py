@@ -28,7 +28,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     params = differentiable(*primals)
 
     def objective(data: Data, loss: Any) -> Objective:
-        return Objective(dataclasses.replace(frame, data=_awake(data)), loss)
+        return Objective(frame.on(_awake(data)), loss)
 
     def gradient(data: Data, loss: Any) -> Array:
         return objective(data, loss).gradient(params)

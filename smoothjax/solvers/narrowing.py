@@ -127,6 +127,13 @@ class Path(NamedTuple):
             inner._replace(move=move, fresh=changed, status=status), width, settled, anchor
         )
 
+    def params(self, state: State) -> Array:
+        """The best estimate. A last step that is short beside the width needs no check."""
+        inner = state.inner
+        short = self.loss.width_name is None or inner.move @ inner.move <= (0.1 * state.width * self.loss.reach) ** 2
+        polish = inner.accepted & (inner.status == Status.CONVERGED) & short
+        return inner.point.params + jnp.where(polish, inner.move, 0)
+
     def _crowd(self, point: Point, width: Array) -> Array:
         """About how many rows for each coefficient lie in the curved part of the loss."""
         share = point.curvature * width / jnp.sqrt(point.slope_square)

@@ -42,12 +42,6 @@ class State(NamedTuple):
     steps: Array
     status: Array
 
-    @property
-    def params(self) -> Array:
-        """The best estimate: a last quasi-Newton step is too short to need a check."""
-        polish = self.accepted & (self.status == Status.CONVERGED)
-        return self.point.params + jnp.where(polish, self.move, 0)
-
 
 def is_small(design: Design) -> Array:
     """Whether a Hessian costs so little that every step should have one."""

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from smoothjax._arrays import PyTree, as_array, direct_call, is_traced
+from smoothjax._arrays import PyTree, as_array, is_traced, run_like
 from smoothjax.solvers.driver import run
 from smoothjax.solvers.newton import Limits
 from smoothjax.solvers.objective import Objective
@@ -158,12 +158,7 @@ def minimize(
                 f"that many, but their lengths are {sorted(lengths)}."
             )
     train = functools.partial(_train, loss_fn, optimizer, steps, batch_size, params, args, key)
-    leaves = jax.tree.leaves((params, args))
-    if is_traced(key) or any(isinstance(leaf, jax.Array) for leaf in leaves):
-        return train()
-    with direct_call(np.result_type(0.0, *leaves)):
-        result = train()
-        return result if is_traced(result) else jax.device_get(result)
+    return train() if is_traced(key) else run_like((params, args), train)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

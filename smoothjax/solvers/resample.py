@@ -11,21 +11,22 @@ from smoothjax.solvers.data import Rows, product
 from smoothjax.solvers.design import Design
 
 
-def multipliers(seed: Array, design: Design, rows: Rows) -> Array:
-    """A positive weight for each id, with mean 1, variance 1 and skewness 1.06.
-
-    It is linear in the cube of a uniform number, and that is a hash of the id and two seeds.
-    """
+def uniforms(seed: Array, rows: Rows) -> Array:
+    """A uniform number for each id: a hash of it and of two 32-bit seeds."""
     bits = rows.ids.astype(jnp.uint32) ^ seed[0]
     for factor, shift in ((0x85EBCA6B, 13), (0xC2B2AE35, 16), (0x9E3779B1, 15)):
         bits = (bits ^ (bits >> 16)) * jnp.uint32(factor) + seed[1]
         bits ^= bits >> shift
-    uniform = (bits >> 8).astype(jnp.int32).astype(rows.y.dtype) * 2.0**-24
+    return (bits >> 8).astype(jnp.int32).astype(rows.y.dtype) * 2.0**-24
+
+
+def multipliers(seed: Array, design: Design, rows: Rows) -> Array:
+    """A positive weight for each id, with mean 1, variance 1 and skewness 1.06."""
     spread = (112 / 9) ** 0.5 * jnp.ones_like(rows.y)
     if design.data.clusters is None:  # w repeats of a row average their own w multipliers
         repeats = jnp.where(design.data.counted, rows.weights * design.total_weight, 1)
         spread *= jax.lax.rsqrt(jnp.maximum(repeats, 1)).astype(spread.dtype)
-    return 1 + spread * (uniform**3 - 0.25)
+    return 1 + spread * (uniforms(seed, rows) ** 3 - 0.25)
 
 
 @jax.tree_util.register_dataclass

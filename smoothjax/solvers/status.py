@@ -1,10 +1,14 @@
 """How a fit ended."""
 
 import enum
+import warnings
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+from smoothjax._arrays import is_traced
 
 
 class Status(enum.IntEnum):
@@ -79,3 +83,8 @@ def first_that_holds(*cases: tuple[Any, Any], otherwise: Any) -> Array:
     for condition, code in reversed(cases):
         status = jnp.where(condition, jnp.asarray(code, jnp.int32), status)
     return status
+
+
+def warn_unless_converged(status: Any, stacklevel: int = 3) -> None:
+    if not is_traced(status) and (worst := Status(int(np.max(np.asarray(status))))):
+        warnings.warn(worst.message, ConvergenceWarning, stacklevel=stacklevel)

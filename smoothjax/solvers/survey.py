@@ -32,30 +32,41 @@ class Survey(NamedTuple):
 
     def on(self, data: Any) -> "Survey":
         """The same survey, with other data in its design."""
-        return self._replace(design=dataclasses.replace(self.design, data=data))
+        return self._replace(design=self.design.on(data))
 
 
-def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
-    """Check the data, and find a basis and a starting point, in two passes over X."""
-    dtype, eps = data.y.dtype, jnp.finfo(data.y.dtype).eps
+def first_look(data: Data, intercept: bool, shift_y: bool) -> tuple[Design, Array, Any]:
+    """A centred design with no basis, the number of rows, and a function that pulls outliers in.
+
+    The number is NaN if a weight is invalid.
+    """
     rows, total, squares, y_sum, sums = data.sum(_first_moments)
     middle, spread = _bulk(data, y_sum / total)
-    size = data.X.shape[1] + intercept
     design = Design(
         data,
         total,
         effective_rows=jnp.where(data.counted, total, total / squares * total),
         center=sums / total if intercept else jnp.zeros_like(sums),
         offset=middle if intercept and shift_y else jnp.zeros_like(middle),
-        basis=jnp.eye(size, dtype=dtype),
+        basis=None,
         fragile=jnp.array(False),
         intercept=intercept,
     )
     middle -= design.offset
+    return design, rows, lambda y: jnp.clip(y, middle - _BULK * spread, middle + _BULK * spread)
 
-    def tame(y: Array) -> Array:
-        return jnp.clip(y, middle - _BULK * spread, middle + _BULK * spread)
 
+def unit_of(y_square: Array, design: Design) -> Array:
+    """The size of y; never 0."""
+    limits = jnp.finfo(y_square.dtype)
+    unit = jnp.where(y_square > 0, jnp.sqrt(y_square), limits.eps * abs(design.offset))
+    return jnp.maximum(unit, limits.tiny**0.25)
+
+
+def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
+    """Check the data, and find a basis and a starting point, in two passes over X."""
+    design, rows, tame = first_look(data, intercept, shift_y)
+    dtype, eps, size = data.y.dtype, jnp.finfo(data.y.dtype).eps, design.size
     found = _orthonormalise(design, tame)
     shift, basis = _shift(dtype, size), found.basis
     fragile = (_diagonal(basis) * found.lengths).max() ** -2 < 1000 * shift
@@ -65,13 +76,12 @@ def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
     redundant = ~((found.pivots > 2 * shift) & (rounding @ abs(basis) < 0.02))
     status = first_that_holds(
         (~(rows > 0), Status.BAD_WEIGHTS),
-        (~jnp.isfinite(found.lengths.sum() + middle), Status.NOT_FINITE),
+        (~jnp.isfinite(found.lengths.sum() + found.y_square), Status.NOT_FINITE),
         (rows < size, Status.TOO_FEW_ROWS),
         (redundant.any(), Status.COLLINEAR),
         otherwise=RUNNING,
     )
-    unit = jnp.where(found.y_square > 0, jnp.sqrt(found.y_square), eps * abs(design.offset))
-    unit = jnp.maximum(unit, jnp.finfo(dtype).tiny ** 0.25)
+    unit = unit_of(found.y_square, design)
     scale = jnp.sqrt(jnp.maximum(found.y_square - found.guess @ found.guess, 0))
     resolution = eps * (unit + found.lengths @ abs(found.basis @ found.guess))
     return Survey(
@@ -140,7 +150,8 @@ def _orthonormalise(design: Design, tame: Callable[[Array], Array]) -> _Factor:
     The basis need not be exact, so a large problem tries float32 first. Nearly parallel columns
     get a last pass in the basis of the one before, which doubles the digits.
     """
-    size, dtype, identity = design.size, design.basis.dtype, design.basis
+    size, dtype = design.size, design.offset.dtype
+    identity = jnp.eye(size, dtype=dtype)
     large = size > 32 and design.data.X.size * size > 1e8 and dtype == jnp.float64
     dtypes = [jnp.float32] * large + [dtype, dtype]
     shifts = jnp.array([_shift(kind, size) for kind in dtypes], dtype)

@@ -1,0 +1,13 @@
+"""Ready blocks for `slin`. Penalties are blocks too."""
+
+from smoothjax.solvers.blocks import (
+    Absolute,
+    Block,
+    Custom,
+    Hinge,
+    LeastSquares,
+    NuclearNorm,
+    SquareRoot,
+)
+
+__all__ = ["Absolute", "Block", "Custom", "Hinge", "LeastSquares", "NuclearNorm", "SquareRoot"]

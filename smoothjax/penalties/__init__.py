@@ -1,0 +1,1 @@
+"""Penalties on coefficients: their values and proximal steps."""

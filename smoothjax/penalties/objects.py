@@ -1,0 +1,274 @@
+"""The penalties that `fit` takes. Each is a pytree whose numbers may be traced, and they add."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from smoothjax._arrays import ArrayLike, as_array, is_nonnegative, require, require_nonnegative
+from smoothjax._pytree import Node
+from smoothjax.penalties.terms import Folded, Jumps, Magnitudes, Norms, Squares, Term
+
+
+class Penalty(Node):
+    """Subclasses define `terms`. Calling a penalty on coefficients gives its value."""
+
+    leaves: ClassVar[tuple[str, ...]] = ("strength", "weights")
+    smooth: ClassVar[bool] = False
+
+    def __init__(
+        self, strength: ArrayLike, *, weights: ArrayLike | None = None, standardize: bool = False
+    ) -> None:
+        self.strength, self.standardize = as_array(strength), bool(standardize)
+        self.weights = None if weights is None else as_array(weights)
+        if np.ndim(self.strength):
+            raise ValueError("strength must be one number; use fit_path for several.")
+        require_nonnegative("strength", strength)
+        require_nonnegative("weights", 0 if weights is None else weights)
+
+    def terms(self, units: Array) -> list[Term]:
+        """The penalty on `units` times the coefficients."""
+        raise NotImplementedError
+
+    @property
+    def parts(self) -> tuple["Penalty", ...]:
+        return (self,)
+
+    def __add__(self, other: "Penalty") -> "Penalty":
+        return Sum(*self.parts, *other.parts) if isinstance(other, Penalty) else NotImplemented
+
+    def __mul__(self, factor: ArrayLike) -> Self:
+        require_nonnegative("A factor on a penalty", factor)
+        return self.replace(strength=self.strength * factor)
+
+    __rmul__ = __mul__
+    __array_ufunc__ = None  # so that NumPy's numbers leave the product to us
+
+    def __call__(self, coef: ArrayLike) -> Array:
+        if any(part.standardize for part in self.parts):
+            raise ValueError("A standardized penalty has a value only within a fit.")
+        coef = jnp.asarray(coef, jnp.result_type(float, as_array(coef)))
+        return jnp.array([term.value(coef) for term in self.terms(jnp.ones_like(coef))]).sum()
+
+    def valid(self) -> Array:
+        """For numbers that were traced when given."""
+        return jnp.array([jnp.all(is_nonnegative(leaf)) for leaf in jax.tree.leaves(self)]).all()
+
+    def _each(self, kind: type[Term], units: Array, factor: Any = 1) -> Term:
+        if self.weights is not None and np.shape(self.weights) != units.shape:
+            raise ValueError(
+                f"The penalty has {np.size(self.weights)} weights for {len(units)} columns."
+            )
+        weights = factor * self.strength * (1 if self.weights is None else self.weights)
+        return kind().replace(weights=jnp.full_like(units, weights), units=units)
+
+
+class Sum(Penalty):
+    leaves = ("members",)
+
+    def __init__(self, *members: Penalty) -> None:
+        self.members = members
+
+    @property
+    def parts(self) -> tuple[Penalty, ...]:
+        return self.members
+
+    def terms(self, units: Array) -> list[Term]:
+        return [term for part in self.parts for term in part.terms(units)]
+
+    def __mul__(self, factor: ArrayLike) -> Self:
+        return self.replace(members=tuple(part * factor for part in self.parts))
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+class L1(Penalty):
+    """The lasso: strength * sum w |coef|.
+
+    Parameters
+    ----------
+    strength
+        Not negative. It is weighed against the mean loss.
+    weights
+        One for each column; 0 leaves a column unpenalised.
+    standardize
+        Whether to measure each coefficient in units of its column's standard deviation.
+
+    Examples
+    --------
+    >>> print(sj.fit([-1, 1], [-3, 3], sj.Squared(), penalty=sj.L1(1.0)).coef.round(4))
+    [2.]
+    """
+
+    def terms(self, units: Array) -> list[Term]:
+        return [self._each(Magnitudes, units)]
+
+
+class L2(Penalty):
+    """Ridge: strength / 2 * sum w coef^2. Options are as in `L1`.
+
+    Examples
+    --------
+    >>> print((sj.L2(1.0) + sj.L1(2.0))([3.0, -1.0]))
+    13.0
+    """
+
+    smooth = True
+
+    def terms(self, units: Array) -> list[Term]:
+        return [self._each(Squares, units)]
+
+
+class ElasticNet(Penalty):
+    """L1(strength * l1_ratio) + L2(strength * (1 - l1_ratio)). Options are as in `L1`.
+
+    Examples
+    --------
+    >>> print(sj.ElasticNet(2.0, 0.5)([3.0, -1.0]))
+    9.0
+    """
+
+    leaves = (*Penalty.leaves, "l1_ratio")
+
+    def __init__(self, strength: ArrayLike, l1_ratio: ArrayLike = 0.5, **options: Any) -> None:
+        super().__init__(strength, **options)
+        require("l1_ratio", l1_ratio, lambda ratio: (ratio >= 0) & (ratio <= 1), "from 0 to 1")
+        self.l1_ratio = as_array(l1_ratio)
+
+    def valid(self) -> Array:
+        return super().valid() & (self.l1_ratio <= 1)
+
+    def terms(self, units: Array) -> list[Term]:
+        return [
+            self._each(Magnitudes, units, self.l1_ratio),
+            self._each(Squares, units, 1 - self.l1_ratio),
+        ]
+
+
+class MCP(Penalty):
+    """The minimax concave penalty, whose slope falls from s at 0 to nothing at gamma s.
+
+    Here s is the strength. It is not convex: a fit is the stationary point reached from the lasso.
+
+    Examples
+    --------
+    >>> print(sj.MCP(1.0, gamma=3)([0.0, 100.0]))
+    1.5
+    """
+
+    leaves = (*Penalty.leaves, "gamma")
+    flat: ClassVar[int] = 0
+
+    def __init__(self, strength: ArrayLike, gamma: ArrayLike = 3.0, **options: Any) -> None:
+        super().__init__(strength, **options)
+        require("gamma", gamma, lambda g: (g > self.flat) & (g < np.inf), f"above {self.flat}")
+        self.gamma = as_array(gamma)
+
+    def valid(self) -> Array:
+        return super().valid() & (self.gamma > self.flat)
+
+    def terms(self, units: Array) -> list[Term]:
+        flat, end = jnp.full_like(units, self.flat), jnp.full_like(units, self.gamma)
+        return [self._each(Folded, units).replace(flat=flat, end=end)]
+
+
+class SCAD(MCP):
+    """Like `MCP`, but its slope stays s up to |coef| = s before it falls to nothing at gamma s.
+
+    Examples
+    --------
+    >>> print(sj.SCAD(1.0, gamma=4)([0.5, 100.0]))
+    3.0
+    """
+
+    flat = 1
+
+    def __init__(self, strength: ArrayLike, gamma: ArrayLike = 3.7, **options: Any) -> None:
+        super().__init__(strength, gamma, **options)
+
+
+class FusedLasso(Penalty):
+    """strength * sum |coef[j + 1] - coef[j]|. `standardize` is as in `L1`.
+
+    Examples
+    --------
+    >>> print(sj.FusedLasso(0.5)([1.0, 1.0, 4.0, 3.0]))
+    2.0
+    """
+
+    def __init__(self, strength: ArrayLike, *, standardize: bool = False) -> None:
+        super().__init__(strength, standardize=standardize)
+
+    def terms(self, units: Array) -> list[Term]:
+        return [self._each(Jumps, units, np.arange(len(units)) > 0)]
+
+
+class GroupLasso(Penalty):
+    """strength * sum w_g * norm(coef[g]) over groups g. Add `L1` for the sparse group lasso.
+
+    Parameters
+    ----------
+    groups
+        Lists of column positions. They may overlap, and a column in none is unpenalised.
+    weights
+        One for each group; by default the square root of its size.
+
+    Examples
+    --------
+    >>> print(sj.GroupLasso(1.0, [[0, 1], [1, 2]], weights=[1, 2])([3.0, 4.0, 0.0]))
+    13.0
+    """
+
+    def __init__(
+        self,
+        strength: ArrayLike,
+        groups: Iterable[Sequence[int]],
+        *,
+        weights: ArrayLike | None = None,
+        standardize: bool = False,
+    ) -> None:
+        self.groups = tuple(map(_group, groups))
+        if not self.groups or (weights is not None and np.shape(weights) != (len(self.groups),)):
+            raise ValueError("Pass at least one group, and if weights, one for each group.")
+        weights = np.sqrt([len(group) for group in self.groups]) if weights is None else weights
+        super().__init__(strength, weights=weights, standardize=standardize)
+
+    def terms(self, units: Array) -> list[Term]:
+        """One for each layer of groups that do not overlap."""
+        if (last := max(map(max, self.groups))) >= len(units):
+            raise ValueError(
+                f"A group names column {last}, but the last column is {len(units) - 1}."
+            )
+        layers: list[Any] = []
+        for label, group in enumerate(map(list, self.groups), start=1):
+            layer = next((ids for ids in layers if not ids[group].any()), None)
+            if layer is None:
+                layers.append(layer := np.zeros(len(units), np.int32))
+            layer[group] = label
+        weights = jnp.pad(jnp.asarray(self.strength * self.weights, units.dtype), (1, 0))
+        fields = {"units": units, "count": len(weights)}
+        return [
+            Norms().replace(weights=weights[ids], ids=jnp.asarray(ids), **fields) for ids in layers
+        ]
+
+
+def _group(columns: Sequence[int]) -> tuple[int, ...]:
+    array = np.asarray(columns)
+    if array.size == 0:
+        raise ValueError("A group is empty; each needs at least one column.")
+    if (
+        array.ndim != 1
+        or array.dtype.kind not in "iu"
+        or array.min() < 0
+        or len(set(array)) < len(array)
+    ):
+        raise ValueError(
+            f"A group is a list of different column positions from 0, not {columns!r}."
+        )
+    return tuple(array.tolist())

@@ -1,0 +1,158 @@
+"""The simple terms that penalties are made of.
+
+Each has a value, and a proximal step: the minimiser of term(z) + sum d (z - v)^2 / 2 for a positive
+diagonal metric d. Every array has one entry for each coefficient, so a subset is one indexing.
+"""
+
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax._pytree import Node
+
+
+class Term(Node):
+    """It is proportional to `weights`, and measures each coefficient times its `units`."""
+
+    leaves: ClassVar[tuple[str, ...]] = ("weights", "units")
+    weights: Array
+    units: Array
+
+    def value(self, x: Array) -> Array:
+        return self._value(self.units * x)
+
+    def prox(self, v: Array, d: Array) -> Array:
+        return self._prox(self.units * v, d / self.units**2) / self.units
+
+    def times(self, factor: Any) -> Self:
+        return self.replace(weights=factor * self.weights)
+
+    def _value(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def _prox(self, v: Array, d: Array) -> Array:
+        raise NotImplementedError
+
+
+class Magnitudes(Term):
+    """sum w |x|."""
+
+    def value(self, x: Array) -> Array:
+        return (self.weights * self.units) @ abs(x)
+
+    def prox(self, v: Array, d: Array) -> Array:
+        bound = self.weights * self.units / d
+        return v - jnp.clip(v, -bound, bound)
+
+
+class Squares(Term):
+    """sum w x^2 / 2."""
+
+    @property
+    def curvature(self) -> Array:
+        return self.weights * self.units**2
+
+    def value(self, x: Array) -> Array:
+        return self.curvature @ x**2 / 2
+
+    def prox(self, v: Array, d: Array) -> Array:
+        return d * v / (d + self.curvature)
+
+
+class Norms(Term):
+    """The sum of w |x_g| over disjoint groups g. A coefficient in none has weight 0."""
+
+    leaves = (*Term.leaves, "ids")
+    ids: Array
+    count: int
+
+    def _totals(self, values: Array) -> Array:
+        """For each coefficient, the sum over its group."""
+        return jax.ops.segment_sum(values, self.ids, self.count)[self.ids]
+
+    def _value(self, x: Array) -> Array:
+        squares = jax.ops.segment_sum((self.weights * x) ** 2, self.ids, self.count)
+        return (jnp.sqrt(jnp.where(squares > 0, squares, 1)) * (squares > 0)).sum()
+
+    def _prox(self, v: Array, d: Array) -> Array:
+        w, pull = self.weights, d * v
+        square = self._totals(pull**2)
+        shrinks = (square > w**2) & (w > 0)
+        size = jnp.sqrt(jnp.where(shrinks, square, 1))
+        shares, w = jnp.where(shrinks, pull / size, 1) ** 2, jnp.where(shrinks, w / size, 0.5)
+
+        def newton(t: Array, shares: Array, w: Array, d: Array) -> Array:
+            """Towards sum shares / (d t + w)^2 = 1, which in this form is nearly linear in t."""
+            inverse = 1 / (d * t + w)
+            total = self._totals(shares * inverse**2)
+            step = total * (jnp.sqrt(total) - 1) / self._totals(shares * d * inverse**3)
+            return t + jnp.where(shrinks, step, 0)
+
+        fixed, eps = jax.lax.stop_gradient((shares, w, d)), jnp.finfo(v.dtype).eps
+        first = (1 - fixed[1]) / self._totals(fixed[0] * fixed[2])
+        t, _ = jax.lax.while_loop(
+            lambda s: (s[0] - s[1] > eps**0.25 * s[0]).any(),
+            lambda s: (newton(s[0], *fixed), s[0]),
+            (first, 0 * first),
+        )
+        t = newton(t, shares, w, d)  # it also carries the derivatives
+        return jnp.where(shrinks, pull * t / (d * t + w), jnp.where(self.weights > 0, 0, v))
+
+
+class Jumps(Term):
+    """The sum of w[j] |x[j] - x[j - 1]|, where w[0] is 0."""
+
+    def _value(self, x: Array) -> Array:
+        return self.weights[1:] @ abs(jnp.diff(x))
+
+    def _prox(self, v: Array, d: Array) -> Array:
+        """Guess the sign of each jump, and correct it by the duals of the runs in between."""
+
+        def solve(signs: Array, v: Array, d: Array, w: Array) -> Array:
+            runs, forces = jnp.cumsum((signs != 0) | (w == 0)) - 1, signs * w
+            moments = d * v + jnp.diff(forces, append=0)
+            totals = [
+                jax.ops.segment_sum(x, runs, len(v), indices_are_sorted=True) for x in (moments, d)
+            ]
+            return totals[0][runs] / totals[1][runs]
+
+        fixed = jax.lax.stop_gradient((v, d, self.weights))
+
+        def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            (v, d, w), (signs, _, rounds) = fixed, state
+            z = solve(signs, *fixed)
+            pulls = d * (z - v)
+            duals = jnp.cumsum(pulls) - pulls
+            slack = 8 * jnp.finfo(v.dtype).eps * jnp.cumsum(abs(d * v))
+            kept = jnp.where(signs * jnp.diff(z, prepend=0) > 0, signs, 0)
+            opened = jnp.where((abs(duals) > w + slack) & (w > 0), jnp.sign(duals), 0)
+            new = jnp.where(signs != 0, kept, opened)
+            return new, (new != signs).any(), rounds + 1
+
+        start: Any = (
+            jnp.sign(jnp.diff(fixed[0], prepend=0) * fixed[2]),
+            jnp.array(True),
+            jnp.int32(0),
+        )
+        signs = jax.lax.while_loop(lambda s: s[1] & (s[2] < 100 + len(v)), correct, start)[0]
+        return solve(signs, v, d, self.weights)
+
+
+class Folded(Term):
+    """Concave in each |x|: its slope is w up to `flat` w, and falls to 0 at `end` w."""
+
+    leaves = (*Term.leaves, "flat", "end")
+    flat: Array
+    end: Array
+
+    def _value(self, x: Array) -> Array:
+        w, span = self.weights, self.end - self.flat
+        size = jnp.minimum(abs(x), self.end * w)
+        return (w * size - jnp.maximum(size - self.flat * w, 0) ** 2 / (2 * span)).sum()
+
+    def slopes(self, x: Array) -> Array:
+        """With respect to |x|."""
+        w, span = self.weights, self.end - self.flat
+        return self.units * jnp.clip((self.end * w - self.units * abs(x)) / span, 0, w)

@@ -1,0 +1,309 @@
+"""The sequence of smooth, convex problems behind a penalised fit or path, as one compiled loop.
+
+1. A pilot finds any automatic bandwidth or threshold. It is a lasso just strong enough to keep
+   noise out, whatever the caller's penalty, so its residuals are never driven to 0.
+2. For an automatic grid, the penalty grows until it zeroes everything.
+3. Each strength is solved from the one before. SCAD and MCP first solve the lasso. An exact loss
+   repeats a smoothed one with shifted residuals, which is the method of multipliers.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from smoothjax.losses.objects import BaseLoss, Huber, Kinked
+from smoothjax.penalties.composite import Composite
+from smoothjax.regression.bandwidth import HuberRule, bias, mass_of, wanted_mass
+from smoothjax.solvers import slin
+from smoothjax.solvers.blocks import Block, TermBlock
+from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.driver import run, select, when
+from smoothjax.solvers.newton import Limits
+from smoothjax.solvers.proximal import Point, Problem
+from smoothjax.solvers.status import RUNNING, Status, first_that_holds
+from smoothjax.solvers.survey import Survey
+
+PILOT, NULL = -2, -1
+_MAX_ROUNDS = 60
+
+
+class Course(NamedTuple):
+    """One entry for each strength."""
+
+    strengths: Array
+    params: Array
+    statuses: Array
+    steps: Array
+
+
+class State(NamedTuple):
+    course: Course
+    stage: Array
+    """`PILOT`, `NULL`, or the position of a strength."""
+    params: Array
+    width: Array
+    factor: Array
+    """The strength of the pilot's lasso, or of the caller's penalty."""
+    shifts: Any
+    rounds: Array
+    steps: Array
+    status: Array
+
+
+class Stages(NamedTuple):
+    found: Survey
+    loss: BaseLoss
+    """Its width is NaN if automatic. If it is exact, its kernel is uniform."""
+    penalty: Composite
+    limits: Limits
+    automatic: bool
+    """Whether the width may be NaN."""
+    gridded: bool
+    """Whether the strengths may be NaN, for an automatic grid."""
+    use_slin: bool
+
+    def solve(self, params: Array, strengths: Array) -> State:
+        found, count = self.found, len(strengths)
+        statuses = jnp.full(count, found.status, jnp.int32)
+        course = Course(
+            strengths, jnp.zeros((count, len(params)), params.dtype), statuses, 0 * statuses
+        )
+        width = jnp.asarray(self.loss.width, params.dtype)
+        stage = jnp.where(jnp.isnan(width), PILOT, self._first_stage(strengths)).astype(jnp.int32)
+        width = jnp.where(jnp.isnan(width) | self.loss.exact, self._first_width(), width)
+        shifts = jnp.zeros(found.design.data.capacity, params.dtype) if self.loss.exact else None
+        factor = jnp.where(stage == PILOT, jnp.inf, jnp.nan_to_num(strengths[0], nan=jnp.inf))
+        zero = jnp.int32(0)
+        return run(
+            self._step,
+            State(course, stage, params, width, factor, shifts, zero, zero, found.status),
+        )
+
+    def _first_stage(self, strengths: Array) -> Array:
+        return jnp.where(jnp.isnan(strengths[0]), NULL, 0).astype(jnp.int32)
+
+    def _first_width(self) -> Array:
+        return self.found.scale / 2 / self.loss.reach
+
+    def _step(self, state: State) -> State:
+        piloting = state.stage == PILOT
+        # An infinite factor asks only for a look at the gradient.
+        looking, factor = jnp.isinf(state.factor), jnp.nan_to_num(state.factor, posinf=0)
+        penalty = self.penalty.times(jnp.where(piloting, 0, factor))
+        if self.automatic:
+            lasso = jnp.ones_like(state.params).at[0].set(not self.found.design.intercept)
+            penalty = penalty._replace(l1=penalty.l1 + jnp.where(piloting, factor * lasso, 0))
+        if penalty.folded:  # with every kink pushed out of reach, it is the lasso
+            first = (state.stage <= 0) & (state.rounds == 0)
+            far = [
+                t.replace(flat=t.flat + 1e6 * first, end=t.end + 2e6 * first)
+                for t in penalty.folded
+            ]
+            penalty = penalty._replace(folded=tuple(far))
+        tol = jnp.where(looking, jnp.inf, jnp.where(piloting, 1e-2, self.limits.tol))
+        loss = self.loss.with_width(state.width)
+        problem = Problem(self.found, loss, penalty, self.limits._replace(tol=tol), state.shifts)
+        point, params, steps, status = (_by_slin if self.use_slin else _by_newton)(
+            problem, state.params
+        )
+        state = state._replace(params=params, rounds=state.rounds + 1, steps=state.steps + steps)
+        ways = [
+            lambda: self._pilot(problem, point, state) if self.automatic else state,
+            lambda: self._null(problem, point, state) if self.gridded else state,
+            lambda: self._record(problem, state, status),
+        ]
+        return jax.lax.switch(jnp.minimum(state.stage, 0) - PILOT, ways)
+
+    def _pilot(self, problem: Problem, point: Point, state: State) -> State:
+        design, width = self.found.design, state.width
+        rows = design.effective_rows
+        columns = jnp.minimum(design.size, jnp.sqrt(rows))
+        if isinstance(self.loss, Huber):
+            rule = HuberRule(self.loss.cutoff, width)
+
+            def block(rows: Rows) -> Any:
+                return [
+                    rows.weights @ x
+                    for x in rule.watch(width, product(rows.X, point.params), rows.y)
+                ]
+
+            mass, moment = design.sum(block)
+            change = rule.factor(mass, moment, (point.params != 0).sum() / rows)
+            steady = abs(change - 1) < 0.1
+        else:
+            assert isinstance(self.loss, Kinked)
+            mass, level = mass_of(problem.loss, point.curvature), self.loss.quantile_level
+            change = jnp.clip(wanted_mass(level, rows, columns) / mass, 0.25, 1)
+            steady = change > 0.8
+
+            def biased() -> Array:
+                sharper = problem._replace(loss=problem.loss.with_width(width / 4)).at(point.params)
+                return bias(problem.loss, design, sharper.gradient - point.gradient, mass) > 1
+
+            # Only with many rows for each coefficient can bias be told from noise.
+            halve = when(steady & (rows >= 30 * design.size), biased, jnp.array(False))
+            change, steady = jnp.where(halve, 0.5, change), steady & ~halve
+        looked = jnp.isinf(state.factor)
+        width = jnp.where(looked, width, jnp.maximum(width * change, 256 * self.found.resolution))
+        done = ~looked & (steady | (width == state.width) | (state.rounds >= 14))
+        slope = point.slope * change ** (isinstance(self.loss, Huber) & ~looked)
+        lasso = 0.6 * slope * jnp.sqrt(2 * math.log(2 * design.size) / rows)
+        strengths = state.course.strengths
+        later = (
+            self._first_stage(strengths),
+            jnp.nan_to_num(strengths[0], nan=jnp.inf),
+            0 * state.rounds,
+        )
+        stage, factor, rounds = select(done, later, (state.stage, lasso, state.rounds))
+        return state._replace(stage=stage, width=width, factor=factor, rounds=rounds)
+
+    def _null(self, problem: Problem, point: Point, state: State) -> State:
+        design, stiffness = self.found.design, problem.stiffness(point)
+        zeroing = self.penalty.zeroing_strength(state.params, point.gradient, stiffness)
+        kinks = self.penalty.tangent(0 * state.params)._replace(l2=0 * self.penalty.l2)
+        smooth = kinks.value(jnp.arange(1, design.size + 1, dtype=zeroing.dtype) ** 2) == 0
+        rows, wide = design.effective_rows, design.size > design.effective_rows
+        # A quantile fit nears interpolation once the strength is below its noise, 1 / sqrt(n).
+        depth = jnp.clip(2 / jnp.sqrt(rows), 0.01, 0.2) if isinstance(self.loss, Kinked) else 0.01
+        depth = jnp.where(smooth, 1e-5, jnp.where(wide, depth, 1e-3))
+        ridge = 100 * stiffness * (self.penalty.l2 > 0).sum() / self.penalty.l2.sum()
+        top = jnp.where(smooth, jnp.nan_to_num(ridge, nan=1), 1.001 * zeroing)
+        grid = top * depth ** jnp.linspace(0, 1, len(state.course.strengths), dtype=top.dtype)
+        zeroed = jnp.isfinite(state.factor) & (smooth | (state.factor > zeroing))
+        done = zeroed | (state.rounds >= _MAX_ROUNDS)
+        course = state.course._replace(strengths=grid.astype(top.dtype))
+        later = state._replace(
+            course=course, stage=0 * state.stage, factor=top, rounds=0 * state.rounds
+        )
+        return select(done, later, state._replace(factor=4 * top))
+
+    def _record(self, problem: Problem, state: State, status: Array) -> State:
+        index, course, again = state.stage, state.course, jnp.array(False)
+        if self.loss.exact:
+            state, again = self._update_multipliers(problem, state)
+        if self.penalty.folded:
+            again |= (index == 0) & (state.rounds == 1)
+        status = first_that_holds((again, Status.MAX_STEPS), otherwise=status)
+        again &= state.rounds < _MAX_ROUNDS
+        entries = (state.factor, state.params, status, state.steps)
+        course = Course(
+            *(whole.at[index].set(entry) for whole, entry in zip(course, entries, strict=True))
+        )
+        # The path is nearly straight between changes of sign, so follow it onward.
+        last, this, following = course.strengths[
+            jnp.clip(index + jnp.arange(-1, 2), 0, len(course.steps) - 1)
+        ]
+        ratio = jnp.clip(
+            jnp.nan_to_num((following - this) / (this - last), posinf=0, neginf=0), 0, 1
+        )
+        ahead = state.params + ratio * (state.params - course.params[index - 1])
+        ahead = jnp.where(ahead * state.params > 0, ahead, 0)
+        later = state._replace(
+            course=course,
+            stage=index + 1,
+            params=state.params if self.penalty.folded or self.loss.exact else ahead,
+            factor=following,
+            rounds=0 * state.rounds,
+            steps=0 * state.steps,
+            status=first_that_holds(
+                (index + 1 < len(course.steps), RUNNING), otherwise=Status.CONVERGED
+            ),
+        )
+        if self.loss.exact:
+            wider = jnp.maximum(state.width, self._first_width() / 30)
+            later = later._replace(width=wider, shifts=state.shifts * (wider / state.width))
+        return select(again, state, later)
+
+    def _update_multipliers(self, problem: Problem, state: State) -> tuple[State, Array]:
+        """Each shift becomes the row's dual, in bandwidths. Also whether the gap is still open."""
+        assert isinstance(self.loss, Kinked)
+        slopes_at, width = self.loss.slopes_at, state.width
+
+        def block(rows: Rows, shifts: Array) -> Any:
+            residuals, (low, high) = rows.y - product(rows.X, state.params), slopes_at(rows.y)
+            unit = jnp.where(rows.weights > 0, jnp.clip((residuals + shifts) / width, -1, 1), 0)
+            gaps = (high - low) / 2 * (abs(residuals) - unit * residuals)
+            bulk = jnp.clip(residuals, -self.found.scale, self.found.scale)
+            return (rows.weights @ gaps, rows.weights @ jnp.maximum(low * bulk, high * bulk)), unit
+
+        (gap, loss), unit = self.found.design.sweep(block, state.shifts)
+        allowed = self.limits.tol / 10 * (loss + problem.penalty.value(state.params))
+        narrower = jnp.maximum(width / 2.5, 1e3 * self.found.resolution)
+        return state._replace(
+            width=narrower, shifts=unit * narrower
+        ), gap > allowed + 64 * self.found.resolution
+
+
+
+
+def _by_newton(problem: Problem, params: Array) -> tuple[Point, Array, Array, Array]:
+    state = problem.solve(params, jnp.int32(RUNNING))
+    return (
+        state.point,
+        jnp.where(jnp.isinf(problem.limits.tol), params, state.sparse),
+        state.steps,
+        state.status,
+    )
+
+
+def _by_slin(problem: Problem, params: Array) -> tuple[Point, Array, Array, Array]:
+    """SLIN on the tangent penalty, repeated until that is the tangent at its own solution."""
+    tol = problem.limits.tol
+
+    def step(state: slin.SlinResult) -> slin.SlinResult:
+        convex = problem.penalty.tangent(state.x)
+        blocks = [_LossBlock(problem._replace(penalty=convex)), *map(TermBlock, convex.kinked)]
+        new = slin.minimise(
+            blocks,
+            state.x,
+            None,
+            jnp.minimum(tol, 1) ** 2,
+            40 * problem.limits.max_steps,
+            state.status,
+        )
+        moved = bool(problem.penalty.folded) & (
+            abs(new.x - state.x).max() > tol * problem.found.scale
+        )
+        steps = state.steps + new.steps
+        again = moved & (new.status == Status.CONVERGED)
+        status = first_that_holds(
+            (again & (steps < 40 * problem.limits.max_steps), RUNNING),
+            (again, Status.MAX_STEPS),
+            otherwise=new.status,
+        )
+        return new._replace(steps=steps, status=status)
+
+    zero, status = (
+        jnp.int32(0),
+        first_that_holds((jnp.isinf(tol), Status.CONVERGED), otherwise=RUNNING),
+    )
+    result = run(step, slin.SlinResult(params, 0 * params[0], zero, zero, status))
+    return problem.at(result.x), result.x, result.steps, result.status
+
+
+class _LossBlock(Block):
+    """The loss and any ridge, as a block. Its proximal step is itself a ridge fit."""
+
+    leaves = ("problem",)
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def value(self, x: Array) -> Array:
+        return self.problem.at(x).value + self.problem.penalty.l2 @ x**2 / 2
+
+    def curvature(self, x: Array) -> Array:
+        return self.problem.stiffness(self.problem.at(x)) + self.problem.penalty.l2
+
+    def memory(self, x: Array, metric: Array) -> Array:
+        return x
+
+    def prox(self, center: Array, metric: Array, memory: Array) -> tuple[Array, Array]:
+        l2, limits = self.problem.penalty.l2 + metric, self.problem.limits
+        ridge = Composite(l2, metric * center / l2)
+        inner = self.problem._replace(penalty=ridge, limits=limits._replace(tol=limits.tol / 1e4))
+        z = inner.solve(memory, jnp.int32(RUNNING)).point.params
+        return z, z

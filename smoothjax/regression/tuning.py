@@ -1,0 +1,246 @@
+"""Choosing a penalty's strength: by cross-validation, or for quantiles by simulation."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from smoothjax._arrays import ArrayLike, is_traced, require_level
+from smoothjax._extras import require_stats
+from smoothjax.losses.objects import BaseLoss
+from smoothjax.penalties.objects import Penalty
+from smoothjax.regression.estimate import with_signs
+from smoothjax.regression.inputs import Inputs, cluster_codes, matrix
+from smoothjax.regression.path import LASSO, Path, path_of
+from smoothjax.regression.result import Fit
+from smoothjax.regression.solve import Options
+from smoothjax.solvers.data import Data, Rows, product
+from smoothjax.solvers.driver import in_chunks, program
+from smoothjax.solvers.resample import uniforms
+from smoothjax.solvers.standardised import standardise
+from smoothjax.solvers.survey import first_look
+
+
+class CrossValidation(NamedTuple):
+    """What `cross_validate` returns."""
+
+    path: Path
+    """The fits on all rows."""
+    fold_losses: Any
+    """The held-out mean loss, unsmoothed; shape (folds, strengths)."""
+    losses: Any
+    """Its mean over all rows."""
+    standard_errors: Any
+    """Of that mean, from the spread between folds."""
+    best: int
+    """The position of the strength with the least loss."""
+    best_1se: int
+    """That of the greatest strength within one standard error of it."""
+
+    @property
+    def strengths(self) -> Any:
+        return self.path.strengths
+
+    @property
+    def strength(self) -> float:
+        return float(self.strengths[self.best])
+
+    @property
+    def strength_1se(self) -> float:
+        return float(self.strengths[self.best_1se])
+
+    @property
+    def fit(self) -> Fit:
+        return self.path[self.best]
+
+    @property
+    def fit_1se(self) -> Fit:
+        return self.path[self.best_1se]
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the path, above the validation curve."""
+        require_stats("matplotlib")
+        import matplotlib.pyplot as plt
+
+        figure, (above, below) = plt.subplots(
+            2, sharex=True, figsize=(6.4, 6), layout="constrained"
+        )
+        self.path.plot(above)
+        below.errorbar(self.strengths, self.losses, self.standard_errors, fmt=".", elinewidth=0.7)
+        for axes in (above, below):
+            axes.axvline(self.strength, color="0.4", linestyle="--", label="minimum")
+            axes.axvline(self.strength_1se, color="0.4", linestyle=":", label="one standard error")
+        above.set_xlabel("")
+        below.set(xlabel="strength", ylabel="held-out loss")
+        below.legend(frameon=False)
+        return figure
+
+
+def cross_validate(
+    X: ArrayLike,
+    y: ArrayLike,
+    loss: BaseLoss,
+    penalty: Penalty = LASSO,
+    folds: Any = 5,
+    *,
+    strengths: ArrayLike | int | None = None,
+    weights: ArrayLike | None = None,
+    weight_type: str = "sampling",
+    intercept: bool = True,
+    seed: int = 0,
+    tol: float | None = None,
+    max_steps: int | None = None,
+) -> CrossValidation:
+    """Choose the strength by the unsmoothed loss on held-out rows. It does not work under jit.
+
+    Parameters
+    ----------
+    folds
+        Their number, each row's fold label, or a list of pairs (training rows, held-out rows).
+    seed
+        For dealing rows into a number of folds.
+
+    The rest is as in `fit_path`. The folds run side by side, with the grid and the bandwidth that
+    all rows gave.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 30))
+    >>> result = sj.cross_validate(X, 3 * X[:, 4] + rng.standard_t(2, 200), sj.Quantile(0.5))
+    >>> print(np.flatnonzero(result.fit_1se.coef))
+    [4]
+    """
+    inputs = Inputs.of(X, y, weights, weight_type)
+    if inputs.traced or loss.shape:
+        raise ValueError(
+            "cross_validate takes one level, outside jit and vmap; fit_path takes any."
+        )
+    weights = np.ones(len(inputs.y)) if weights is None else np.asarray(inputs.weights)
+    splits = [(weights * train, weights * test) for train, test in _splits(folds, weights, seed)]
+    shares = np.array([test.sum() for _, test in splits])
+    if len(splits) < 2 or not all(train.any() and test.any() for train, test in splits):
+        raise ValueError("Pass at least two folds, each with rows to fit and rows to hold out.")
+    path = path_of(
+        inputs._replace(weights=weights),
+        loss,
+        intercept,
+        penalty,
+        strengths,
+        None,
+        Options(None, tol, max_steps),
+    )
+    fitted = path[0].loss
+    options = Options(None, 1e-3 if tol is None else tol, max_steps)  # a score needs few digits
+
+    def score(split: tuple[Any, Any]) -> Any:
+        training = inputs._replace(weights=split[0])
+        fits = path_of(
+            training,
+            loss,
+            intercept,
+            penalty,
+            np.asarray(path.strengths),
+            None,
+            options,
+            fitted.width,
+        )
+        return inputs._replace(weights=split[1]).run(
+            _mean_losses, fitted, fits.params, intercept=bool(intercept)
+        )
+
+    first = score(splits[0])  # it compiles, once
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4, max(2**26 // inputs.X.size, 1))) as pool:
+        fold_losses = np.array([first, *pool.map(score, splits[1:])])
+    losses = np.average(fold_losses, axis=0, weights=shares)
+    errors = np.sqrt(
+        np.average((fold_losses - losses) ** 2, axis=0, weights=shares) / (len(splits) - 1)
+    )
+    best = int(losses.argmin())
+    sparsest = int(
+        np.where(losses <= losses[best] + errors[best], np.asarray(path.strengths), -1).argmax()
+    )
+    return CrossValidation(path, fold_losses, losses, errors, best, sparsest)
+
+
+def _splits(folds: Any, weights: Any, seed: int) -> list[tuple[Any, Any]]:
+    """For each fold, masks of the rows to fit and to hold out."""
+    rows, used = np.arange(len(weights)), weights != 0
+    if isinstance(folds, int | np.integer):
+        if not 2 <= folds <= used.sum():
+            raise ValueError(f"folds must be from 2 to the number of rows, but got {folds}.")
+        labels = np.zeros_like(rows)
+        labels[used] = np.random.default_rng(seed).permutation(used.sum()) % folds
+    elif isinstance(folds, list) and folds and isinstance(folds[0], tuple):
+        return [(np.isin(rows, rows[train]), np.isin(rows, rows[test])) for train, test in folds]
+    else:
+        labels = cluster_codes(folds, len(rows), weights, name="folds")
+    return [(labels != fold, labels == fold) for fold in range(labels.max() + 1)]
+
+
+@program("intercept")
+def _mean_losses(data: Data, loss: BaseLoss, params: Array, *, intercept: bool) -> Array:
+    design = first_look(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)[0]
+    coefs = jax.vmap(design.recentred)(params.astype(data.y.dtype))
+    loss = (
+        loss.replace(bandwidth=jnp.zeros((), data.y.dtype)) if "bandwidth" in loss.leaves else loss
+    )
+
+    def block(rows: Rows) -> Array:
+        return jax.vmap(lambda coef: rows.weights @ loss(product(rows.X, coef), rows.y))(coefs)
+
+    return design.sum(block)
+
+
+def pivotal_strength(
+    key: Array,
+    X: ArrayLike,
+    quantile: float = 0.5,
+    *,
+    weights: ArrayLike | None = None,
+    standardize: bool = False,
+    confidence: float = 0.9,
+    factor: float = 1.1,
+    draws: int = 1000,
+) -> Any:
+    """A strength for `L1` with `Quantile(quantile)` that needs no folds (Belloni, Chernozhukov).
+
+    At the true coefficients each row is below the fit with probability q, whatever the noise, so
+    the gradient can be simulated. This is `factor` times the `confidence` quantile of its largest
+    entry: the least strength that keeps noise out. Pass the same `standardize` to the penalty, and
+    double the strength for `Absolute`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(500, 2000))
+    >>> print(sj.pivotal_strength(jax.random.key(0), X).round(2))
+    0.1
+    """
+    require_level("quantile", quantile)
+    require_level("confidence", confidence)
+    X = matrix(X)
+    inputs = Inputs.of(X, np.zeros(X.shape[0], np.float32), weights)._replace(columns=None)
+    seeds = jax.random.bits(key, (draws, 2), jnp.uint32)
+    strength = factor * inputs.run(
+        _largest_noise, seeds, quantile, confidence, scaled=bool(standardize)
+    )
+    if not is_traced(strength) and not np.isfinite(strength):
+        raise ValueError("X must be finite, and the weights finite and not negative.")
+    return strength
+
+
+@program("scaled")
+def _largest_noise(data: Data, seeds: Array, level: Any, confidence: Any, *, scaled: bool) -> Array:
+    design: Any = standardise(data, intercept=True, shift_y=False).design
+
+    def largest(seed: Array) -> Array:
+        def block(rows: Rows) -> Array:
+            return product(rows.weights * (level - (uniforms(seed, rows) < level)), rows.X)
+
+        return abs(design.sum(block) * (1 if scaled else design.spreads))[1:].max()
+
+    return jnp.quantile(in_chunks(largest, seeds, 64), confidence)
