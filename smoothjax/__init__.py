@@ -1,6 +1,6 @@
 """Kernel-smoothed losses and activations, and fast quantile regression, in JAX."""
 
-from smoothjax import blocks
+from smoothjax import blocks, nn
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.covariance import InferenceWarning, covariance
@@ -35,8 +35,10 @@ from smoothjax.penalties.objects import (
     Penalty,
 )
 from smoothjax.regression.bandwidth import suggest_bandwidth
+from smoothjax.regression.chunks import Chunks
 from smoothjax.regression.fit import fit
 from smoothjax.regression.path import Path, fit_path
+from smoothjax.regression.placement import shard_rows
 from smoothjax.regression.result import Fit
 from smoothjax.regression.tuning import CrossValidation, cross_validate, pivotal_strength
 from smoothjax.smoothing.bounds import bandwidth_for_error, error_bound
@@ -53,6 +55,7 @@ __all__ = [
     "MCP",
     "SCAD",
     "Absolute",
+    "Chunks",
     "ConvergenceWarning",
     "CrossValidation",
     "ElasticNet",
@@ -92,12 +95,14 @@ __all__ = [
     "maximum",
     "minimize",
     "minimum",
+    "nn",
     "pivotal_strength",
     "quadratic_approximation",
     "quantile_loss",
     "relu",
     "relu6",
     "sandwich",
+    "shard_rows",
     "slin",
     "smooth",
     "suggest_bandwidth",

@@ -10,6 +10,7 @@ import narwhals
 import numpy as np
 import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
+from scipy import sparse
 
 # A name in backticks or Q(), any other string, or a bare name that is no call and no keyword.
 _NAME = re.compile(
@@ -51,12 +52,14 @@ def sample(
     categories = frame.select_dtypes("category")
     for name in categories:
         frame[name] = frame[name].cat.remove_unused_categories()
-    sides = _evaluate(formula, frame, context)
+    sides = _evaluate(formula, frame, context, _output(formula, frame))
     if not hasattr(sides, "lhs") or not hasattr(sides.rhs, "shape") or sides.lhs.shape[1] != 1:
         raise ValueError(f"{formula!r} needs one numeric response and one right side: 'y ~ x'.")
     return Sample(
         without_intercept(sides.rhs),
-        np.asarray(sides.lhs)[:, 0],
+        (sides.lhs.toarray() if sparse.issparse(sides.lhs.__wrapped__) else np.asarray(sides.lhs))[
+            :, 0
+        ],
         None if weights is None else weights[used].to_numpy(float),
         None if clusters is None else pd.factorize(clusters[used])[0],
         frame.index,
@@ -76,7 +79,7 @@ def new_rows(
     rows = frame[complete]
     for name in rows.select_dtypes("category"):
         rows[name] = rows[name].cat.remove_unused_categories()
-    return without_intercept(_evaluate(spec, rows, context)), complete, frame.index
+    return without_intercept(_evaluate(spec, rows, context, spec.output)), complete, frame.index
 
 
 def has_intercept(spec: formulaic.ModelSpec) -> bool:
@@ -84,15 +87,28 @@ def has_intercept(spec: formulaic.ModelSpec) -> bool:
 
 
 def without_intercept(matrix: Any) -> Any:
-    return np.asarray(matrix)[:, int(has_intercept(matrix.model_spec)) :]
+    X = matrix.__wrapped__[:, int(has_intercept(matrix.model_spec)) :]
+    return sparse.csr_array(X) if sparse.issparse(X) else X
 
 
-def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any]) -> Any:
+def _output(formula: str, frame: pd.DataFrame) -> str:
+    """Sparse, if a column may turn into many dummies."""
+    categorical = re.findall(r"\bC\(\s*`?([^`,)]+)", formula)
+    probe = frame.iloc[:: len(frame) // 20_000 + 1]
+    many = [name for name in frame if 40 < probe[name].nunique() < len(probe) / 3]
+    return (
+        "sparse"
+        if any(frame[name].dtype.kind in "OU" or name in categorical for name in many)
+        else "numpy"
+    )
+
+
+def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any], output: Any) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataMismatchWarning)
         try:
             return formulaic.model_matrix(
-                spec, frame, context=context, output="numpy", na_action="raise"
+                spec, frame, context=context, output=output, na_action="raise"
             )
         except (DataMismatchWarning, FormulaicError) as error:
             raise ValueError(str(error).split(" They are being")[0]) from error

@@ -176,7 +176,7 @@ def _analyse(
 
 def _in_parts(loss: BaseLoss, inputs: Inputs) -> list[BaseLoss]:
     """Long work goes one level at a time, for the progress bar and for Ctrl-C."""
-    if not loss.shape or inputs.X.size * loss.shape[0] < 3e8:
+    if not loss.shape or inputs.X.size * loss.shape[0] < 1e8:
         return [loss]
     numbers = {name: np.broadcast_to(x, loss.shape) for name, x in loss.numbers().items()}
     return [

@@ -16,16 +16,18 @@ from smoothjax.inference.covariance import (
     bread,
     check_fit,
     require_solved,
+    surveyed,
 )
 from smoothjax.inference.influence import Influence, influence
 from smoothjax.losses.objects import Absolute, BaseLoss, Huber
-from smoothjax.regression.estimate import each_level, prepare, together
+from smoothjax.regression.estimate import each_level, together
 from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, Solution, settle
 from smoothjax.solvers import exact, newton
-from smoothjax.solvers.data import Data, Rows, product
+from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.driver import in_chunks, program
+from smoothjax.solvers.matrices import Sparse, product
 from smoothjax.solvers.narrowing import Path, Toward
 from smoothjax.solvers.resample import Resampled, multipliers
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status
@@ -84,7 +86,12 @@ def bootstrap(
             f"draws must be from 1 to {MAX_NUMBERS // fit.params.size}, but got {draws}."
         )
     fits = inputs.run(
-        _examine, fit.loss, fit.params, check_fit(fit, inputs), intercept=fit.has_intercept
+        _examine,
+        fit.loss,
+        fit.penalty,
+        fit.params,
+        check_fit(fit, inputs),
+        intercept=fit.has_intercept,
     )
     require_solved(fits.diagnosis)
     if not is_traced(fits) and np.max(fits.diagnosis.support) < 1:
@@ -94,11 +101,13 @@ def bootstrap(
     jobs = 1 if traced else min(-(-draws * inputs.X.size // 2**29), -(-draws // 16)) or 1
     orders = np.resize(np.arange(draws), (jobs, -(-draws // jobs)))
     levels = [jax.tree.map(lambda x, i=i: x[i], fits) for i in np.ndindex(fit.loss.shape)]
-    parts = []
+    parts, penalty = [], jax.tree.map(lambda x: x[(0,) * len(fit.loss.shape)], fit.penalty)
     for level, order in progress([(level, order) for level in levels for order in orders]):
         sharp = level.loss.exact or (not traced and level.loss.width_name and level.loss.width == 0)
         how = "exact" if sharp and method == "refit" else method
-        parts.append(inputs.run(_draw, level, seeds[order], intercept=fit.has_intercept, how=how))
+        parts.append(
+            inputs.run(_draw, level, penalty, seeds[order], intercept=fit.has_intercept, how=how)
+        )
     xp: Any = np if isinstance(parts[0], np.ndarray) else jnp
     result = xp.concatenate(parts).reshape(len(levels), orders.size, -1)[:, :draws].swapaxes(0, 1)
     failed = 0 if is_traced(result) else int(np.isnan(result).any(axis=(1, 2)).sum())
@@ -111,16 +120,18 @@ def bootstrap(
 
 @program("intercept")
 def _examine(
-    data: Data, loss: BaseLoss, params: Array, coarseness: float, *, intercept: bool
+    data: Data, loss: BaseLoss, penalty: Any, params: Array, coarseness: float, *, intercept: bool
 ) -> Influence:
-    found, dtype = prepare(data, loss, intercept), data.y.dtype
+    found, dtype = surveyed(data, loss, penalty, intercept), data.y.dtype
     examine = lambda single, params: influence(found, single, params.astype(dtype), coarseness)  # noqa: E731
     return each_level(examine, loss, dtype, params, 1)
 
 
 @program("intercept", "how")
-def _draw(data: Data, fit: Influence, seeds: Array, *, intercept: bool, how: str) -> Array:
-    found = prepare(data, fit.loss, intercept)
+def _draw(
+    data: Data, fit: Influence, penalty: Any, seeds: Array, *, intercept: bool, how: str
+) -> Array:
+    found = surveyed(data, fit.loss, penalty, intercept)
     one = {"score": _one_step, "refit": _refit, "exact": _refit_exactly}[how]
     limit = together(data, how == "exact")
     draws = in_chunks(
@@ -148,7 +159,10 @@ def _nearby_minimum(
     found: Survey, fit: Influence, seed: Array, least: Any = 0
 ) -> tuple[Array, Array]:
     """A draw need only be right to a small share of a standard error, so float32 will do."""
-    local = not fit.loss.takes_labels
+    local = (
+        not (fit.loss.takes_labels or isinstance(found.design.data.X, Sparse))
+        and found.design.ridge is None
+    )
     design = Resampled.of(found.design, seed, fit.params if local else None)
     dtype, origin = design.basis.dtype, fit.params * local
     loss = fit.loss.replace(**{name: x.astype(dtype) for name, x in fit.loss.numbers().items()})

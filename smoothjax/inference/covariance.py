@@ -1,5 +1,6 @@
 """`covariance`: sandwich standard errors for a fit."""
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -19,9 +20,12 @@ from smoothjax.inference.influence import (
 )
 from smoothjax.inference.noise import Noise
 from smoothjax.losses.objects import BaseLoss, Kinked, Quantile
+from smoothjax.penalties.objects import Penalty
+from smoothjax.penalties.terms import Squares
 from smoothjax.regression.estimate import each_level, prepare
 from smoothjax.regression.fit import fit_inputs
 from smoothjax.regression.inputs import Inputs
+from smoothjax.regression.placement import on_host
 from smoothjax.regression.result import Fit
 from smoothjax.solvers.data import Data
 from smoothjax.solvers.driver import program
@@ -107,13 +111,21 @@ def diagnosed_covariance(
         "noise": noise,
         "joint": bool(joint and fit.loss.shape),
     }
-    matrix, diagnosis = inputs.run(_covariance, fit.loss, fit.params, nearby, coarseness, **options)
+    matrix, diagnosis = inputs.run(
+        _covariance, fit.loss, fit.penalty, fit.params, nearby, coarseness, **options
+    )
     require_solved(diagnosis)
     return matrix, diagnosis
 
 
 def check_fit(fit: Fit, inputs: Inputs) -> float:
     """Refuse a fit of the wrong shape. Returns how much coarser its type is than the data's."""
+    if fit.penalty is not None and (fit.loss.exact or not all(p.smooth for p in fit.penalty.parts)):
+        raise ValueError(
+            "A penalised fit has standard errors only with L2 and a smoothed loss. Other penalties "
+            "select and shrink, so the estimate is neither normal nor centred on the truth. Refit "
+            "the chosen columns, with no penalty, on other rows."
+        )
     expected = (*fit.loss.shape, inputs.X.shape[1] + fit.has_intercept)
     if fit.params.shape != expected:
         raise ValueError(
@@ -127,7 +139,7 @@ def require_solved(diagnosis: Diagnosis) -> None:
     if not is_traced(diagnosis) and not np.all(diagnosis.solves):
         raise ValueError(
             "The fit does not minimise its loss on these data. Pass the same X, y and weights as "
-            "to fit, and check that it converged."
+            "to fit, and check that it converged and that X has full rank."
         )
 
 
@@ -149,8 +161,9 @@ def warn_about(diagnosis: Diagnosis) -> None:
 
 def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
     require_choice("kind", kind, KINDS)
-    if kind in ("nid", "ker") and (not isinstance(fit.loss, Kinked) or fit.loss.takes_labels):
-        raise ValueError(f"kind={kind!r} is for quantile regression; use 'robust'.")
+    plain = isinstance(fit.loss, Kinked) and not fit.loss.takes_labels and fit.penalty is None
+    if kind in ("nid", "ker") and not plain:
+        raise ValueError(f"kind={kind!r} is for unpenalised quantile regression; use 'robust'.")
     if lags is not None and (kind != "hac" or not 0 <= lags < len(inputs.y)):
         raise ValueError(f"lags goes with kind='hac', and is from 0 to n - 1, but got {lags}.")
     if inputs.clusters is not None:
@@ -161,7 +174,9 @@ def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
     if kind == "hac" and lags is None:
         known = inputs.weights is not None and not is_traced(inputs.weights)
         lags = int(
-            4 * ((np.count_nonzero(inputs.weights) if known else len(inputs.y)) / 100) ** (2 / 9)
+            4
+            * ((np.count_nonzero(on_host(inputs.weights)) if known else len(inputs.y)) / 100)
+            ** (2 / 9)
         )
     return Noise(kind, lags or 0)
 
@@ -185,6 +200,7 @@ def _nearby_levels(data: Data, loss: Kinked) -> Array:
 def _covariance(
     data: Data,
     loss: BaseLoss,
+    penalty: Penalty | None,
     coefficients: Array,
     nearby: Array | None,
     coarseness: float,
@@ -193,7 +209,7 @@ def _covariance(
     noise: Noise,
     joint: bool,
 ) -> tuple[Array, Diagnosis]:
-    found, dtype = prepare(data, loss, intercept), data.y.dtype
+    found, dtype = surveyed(data, loss, penalty, intercept), data.y.dtype
 
     def examine(single: BaseLoss, given: Any) -> Influence:
         fit = influence(
@@ -217,6 +233,24 @@ def _covariance(
         return jax.lax.map(lambda a: between(a, a), fits), fits.diagnosis
     blocks = jax.lax.map(lambda a: jax.lax.map(lambda b: between(a, b), fits), fits)
     return blocks.swapaxes(1, 2).reshape(coefficients.size, -1), fits.diagnosis
+
+
+def surveyed(data: Data, loss: BaseLoss, penalty: Penalty | None, intercept: bool) -> Survey:
+    """With any ridge penalty in its design."""
+    found = prepare(data, loss, intercept)
+    if penalty is None:
+        return found
+    penalty = jax.tree.map(lambda leaf: leaf[0], penalty) if loss.shape else penalty
+    basis, first = found.design.basis, int(intercept)
+    columns = jnp.linalg.inv(basis)[first:, first:]  # the centred columns, in the basis
+    ridge = sum(
+        term.curvature
+        for part in penalty.parts
+        for term in part.terms(jnp.linalg.norm(columns, axis=0) ** part.standardize)
+        if isinstance(term, Squares)
+    )
+    ridge = basis[first:].T @ (jnp.asarray(ridge)[:, None] * basis[first:])
+    return found._replace(design=dataclasses.replace(found.design, ridge=ridge))
 
 
 def bread(found: Survey, fit: Influence) -> Array:

@@ -18,7 +18,8 @@ def pseudo_r_squared(y: Any, predictions: Any, level: float, weights: Any = None
 
 def fitted_variance(X: Any, covariance: Any) -> Any:
     """The variance of each row's fitted value. `covariance` may start with an intercept."""
-    if len(covariance) == X.shape[1]:
-        return np.maximum((X * (X @ covariance)).sum(axis=1), 0)
-    slopes = (X * (X @ covariance[1:, 1:])).sum(axis=1)
-    return np.maximum(covariance[0, 0] + 2 * (X @ covariance[0, 1:]) + slopes, 0)
+    first = len(covariance) - X.shape[1]
+    slopes, cross = covariance[first:, first:], covariance[:first, first:].sum(axis=0)
+    blocks = (X[i : i + 4096] for i in range(0, max(X.shape[0], 1), 4096))
+    squares = np.concatenate([(block * (block @ slopes)).sum(axis=1) for block in blocks])
+    return np.maximum(covariance[:first, :first].sum() + 2 * (X @ cross) + squares, 0)

@@ -15,9 +15,11 @@ from jax import Array
 from smoothjax._arrays import derivative
 from smoothjax.losses.objects import BaseLoss, Kinked
 from smoothjax.smoothing.kernels import get_kernel
-from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.objective import Objective
+from smoothjax.solvers.status import RUNNING
 from smoothjax.solvers.survey import Survey
 
 
@@ -46,6 +48,10 @@ class Influence(NamedTuple):
     def slopes(self, design: Design, rows: Rows) -> Array:
         return derivative(self.loss)(product(rows.X, design.basis @ self.params), rows.y)
 
+    def pull(self, design: Design) -> Array:
+        """The gradient of any ridge, which the rows' mean gradient balances."""
+        return 0 * self.params if design.ridge is None else design.ridge @ self.params
+
 
 def noise_weights(design: Design, rows: Rows) -> Array:
     """What each row's squared slope counts for in the variance of the mean gradient."""
@@ -68,7 +74,7 @@ def influence(
     # The loss must stop falling within a rounding error downhill, which also suits a kink.
     downhill = -jnp.nan_to_num(point.gradient / jnp.linalg.norm(point.gradient))
     fall = -downhill @ objective.gradient(params + rounding * downhill)
-    solves = fall <= 0.05 * jnp.sqrt(point.slope_square / support)
+    solves = (fall <= 0.05 * jnp.sqrt(point.slope_square / support)) & (found.status == RUNNING)
     if isinstance(loss, Kinked):
         left, right = loss.slopes if not loss.takes_labels else (-0.5, 0.5)
         support *= jnp.minimum(-left, right) / (right - left)
@@ -79,7 +85,7 @@ def influence(
         inflation = 1 + 0.3 / jnp.sqrt(support)
         return Influence(loss, params, inverse, inflation, Diagnosis(solves, support, tied))
     identity = jnp.eye(design.size, dtype=params.dtype)
-    hessian = point.curvature * identity if pooled else objective.hessian(params)
+    hessian = design.with_ridge(point.curvature * identity) if pooled else objective.hessian(params)
     diagnosis = Diagnosis(
         solves, support / 2, loss.width_name is not None and loss.width <= rounding
     )
@@ -98,7 +104,7 @@ class _Windows(NamedTuple):
     def settle(self) -> tuple[Array, Array]:
         """The inverse Hessian that agrees with the windows it implies, and whether ties show."""
         design = self.found.design
-        noise = design.sum(lambda rows: design.gram_of(rows.X, noise_weights(design, rows)))
+        noise = design.gram(lambda rows: (noise_weights(design, rows), ()))[0]
 
         def update(state: tuple[Array, ...]) -> tuple[Array, ...]:
             old, _, _, rounds = state
@@ -118,14 +124,24 @@ class _Windows(NamedTuple):
         design, loss = self.found.design, self.loss
         # Windows widen against the standard error as rows are added, at Hall and Sheather's rate.
         spread = (
-            0.6 * jnp.maximum(self.support / 8, 1) ** (1 / 3) * self.variance * inverse @ noise @ inverse
+            0.6
+            * jnp.maximum(self.support / 8, 1) ** (1 / 3)
+            * self.variance
+            * inverse
+            @ noise
+            @ inverse
         )
         floor = jnp.maximum(self.rounding, jnp.finfo(noise.dtype).eps ** 0.4 * self.found.scale)
         own = jnp.maximum(loss.bandwidth * loss.reach, floor)
 
-        def block(rows: Rows) -> tuple[Array, Array]:
-            fitted = product(rows.X, design.basis @ self.params)
-            squares, leverages = design.quadratics(rows.X, jnp.stack([spread, inverse]))
+        forms, coef = (
+            [design.quadratic_form(m) for m in (spread, inverse)],
+            design.basis @ self.params,
+        )
+
+        def block(rows: Rows) -> tuple[Array, Any]:
+            fitted = product(rows.X, coef)
+            squares, leverages = (form(rows.X) for form in forms)
             window = jnp.maximum(jnp.sqrt(abs(squares)), own)
             tied = (window <= floor) & (abs(rows.y - fitted) <= floor)
             # The fit leans towards each row. Leaving that out removes a false peak at 0.
@@ -133,13 +149,12 @@ class _Windows(NamedTuple):
             lean = share * leverages * derivative(loss)(fitted, rows.y)
             wide = loss.with_width(window / loss.reach)
             bends = derivative(derivative(wide))(fitted + jnp.clip(lean, -window, window), rows.y)
-            if self.pooled:
-                return rows.weights @ bends * jnp.eye(
-                    design.size, dtype=bends.dtype
-                ), rows.weights @ tied
-            return design.gram_of(rows.X, rows.weights * bends), rows.weights @ tied
+            return rows.weights * bends, (rows.weights @ bends, rows.weights @ tied)
 
-        hessian, tied = design.sum(block)
+        hessian, (mean, tied) = design.gram(block)
+        hessian = design.with_ridge(
+            mean * jnp.eye(design.size, dtype=mean.dtype) if self.pooled else hessian
+        )
         # A direction whose windows hold no row gets wider ones in the next round.
         return hessian + 1e-3 * jnp.linalg.inv(inverse), tied > 0
 
@@ -180,4 +195,4 @@ def quotient_density(found: Survey, fit: Influence, lower: Array, upper: Array) 
     def density(rise: Array, _: Array) -> Array:
         return jnp.where(rise > least, (right - left) * 2 * half / rise, 0)
 
-    return jnp.linalg.inv(design.gram(design.params(upper) - design.params(lower), density))
+    return jnp.linalg.inv(design.mean_gram(design.params(upper) - design.params(lower), density))

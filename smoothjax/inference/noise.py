@@ -10,6 +10,7 @@ from smoothjax.inference.influence import Influence, noise_weights
 from smoothjax.losses.objects import Kinked
 from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
+from smoothjax.solvers.matrices import sums_by
 
 
 class Noise(NamedTuple):
@@ -32,11 +33,11 @@ class Noise(NamedTuple):
                 noise_weights(design, rows),
             )
             factor = weights * products if self.kind == "robust" else weights
-            return design.gram_of(rows.X, factor), rows.weights @ products
+            return factor, rows.weights @ products
 
-        gram, mean = design.sum(block)
+        gram, mean = design.gram(block)
         if self.kind == "robust":
-            return gram
+            return gram - jnp.outer(a.pull(design), b.pull(design)) / design.effective_rows
         if isinstance(a.loss, Kinked) and isinstance(b.loss, Kinked) and self.kind != "iid":
             (a_left, a_right), (b_left, b_right) = a.loss.slopes, b.loss.slopes
             return -jnp.minimum(a_right, b_right) * jnp.maximum(a_left, b_left) * gram
@@ -44,24 +45,26 @@ class Noise(NamedTuple):
 
     def _cluster_sums(self, design: Design, fit: Influence) -> Array:
         def block(rows: Rows) -> tuple[Array, ...]:
-            sums = design.sums_by(
-                rows.X, rows.weights * fit.slopes(design, rows), rows.ids, self.clusters
-            )
+            sums = sums_by(rows.X, rows.weights * fit.slopes(design, rows), rows.ids, self.clusters)
             count = jnp.where(
                 design.data.counted, rows.weights * design.total_weight, jnp.sign(rows.weights)
             )
-            return sums, jax.ops.segment_sum(count, rows.ids, self.clusters)
+            return sums, *(
+                jax.ops.segment_sum(x, rows.ids, self.clusters) for x in (count, rows.weights)
+            )
 
-        sums, counts = design.sum(block)
+        sums, counts, shares = design.sum(block)
         factor = small_sample_factor((counts > 0).sum(), counts.sum(), design.size)
-        return jnp.sqrt(factor) * sums @ design.basis
+        return jnp.sqrt(factor) * (sums @ design.basis + jnp.outer(shares, fit.pull(design)))
 
     def _window_sums(self, design: Design, fit: Influence) -> Array:
         """Products of moving sums weigh each lag by Bartlett's triangle."""
 
         def block(rows: Rows) -> tuple[Array, Array]:
-            factor = jnp.sqrt(noise_weights(design, rows)) * fit.slopes(design, rows)
-            return factor[:, None] * design.rotated(rows.X), jnp.sign(rows.weights)
+            scores = (
+                fit.slopes(design, rows)[:, None] * design.rotated(rows.X) + fit.pull(design)[None]
+            )
+            return jnp.sqrt(noise_weights(design, rows))[:, None] * scores, jnp.sign(rows.weights)
 
         scores, used = jax.tree.map(design.data.gathered, design.map(block))
         closed_up = jax.ops.segment_sum(scores, jnp.cumsum(used > 0) - 1, len(used))

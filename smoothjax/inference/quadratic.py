@@ -11,6 +11,7 @@ from smoothjax.regression.bandwidth import suggest_bandwidth
 from smoothjax.regression.inputs import Inputs
 from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.driver import program
+from smoothjax.solvers.matrices import dense
 
 
 class QuadraticApproximation(NamedTuple):
@@ -75,14 +76,16 @@ def quadratic_approximation(
 def _approximate(
     data: Data, loss: BaseLoss, curvature: Any, *, intercept: bool
 ) -> QuadraticApproximation:
-    rows, sharp, smooth = len(data.y), loss, loss
+    rows, sharp, smooth = data.length, loss, loss
     if isinstance(loss, Kinked) and (loss.exact or loss.bandwidth is None):
         sharp = loss.with_width(jnp.zeros((), data.y.dtype))
-        width = suggest_bandwidth(data.y, quantile=loss.quantile_level, kernel=loss.kernel)
+        width = suggest_bandwidth(
+            data.gathered(data.y), quantile=loss.quantile_level, kernel=loss.kernel
+        )
         smooth = loss.with_width(2 * width)  # a density wants a wider window than a fit does
 
     def block(part: Rows) -> tuple[Array, ...]:
-        X = jnp.pad(part.X, ((0, 0), (int(intercept), 0)), constant_values=1)
+        X = jnp.pad(dense(part.X), ((0, 0), (int(intercept), 0)), constant_values=1)
         w, zero = part.weights / rows, jnp.zeros_like(part.y)
         psi, bend = -derivative(sharp)(zero, part.y), derivative(derivative(smooth))(zero, part.y)
         return (w * psi) @ X, (w[:, None] * X).T @ X, w @ bend, w @ psi**2

@@ -22,7 +22,7 @@ from smoothjax._arrays import (
 from smoothjax._pytree import Node
 from smoothjax.inference.noise import small_sample_factor
 from smoothjax.inference.wald import WaldTest, wald
-from smoothjax.regression.inputs import cluster_codes
+from smoothjax.regression.containers import cluster_codes
 from smoothjax.solvers.driver import program
 
 MAX_PARAMETERS = 5000

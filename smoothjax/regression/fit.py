@@ -10,9 +10,11 @@ import optax
 from smoothjax._arrays import ArrayLike, is_traced, require
 from smoothjax.losses.objects import BaseLoss, Quantile
 from smoothjax.penalties.objects import Penalty
+from smoothjax.regression.containers import numeric
 from smoothjax.regression.estimate import estimate
-from smoothjax.regression.inputs import Inputs, numeric
+from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.penalised import estimate_penalised
+from smoothjax.regression.placement import on_host
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
 from smoothjax.solvers.status import DOUBTFUL, RankError, Status, warn_unless_converged
@@ -45,7 +47,8 @@ def fit(
     Parameters
     ----------
     X
-        Shape (n, p), with no column for the intercept. A vector is one column.
+        Shape (n, p), with no column for the intercept. A vector is one column. It may be a
+        SciPy sparse matrix, a NumPy memmap, `Chunks`, or a JAX array with sharded rows.
     y
         Shape (n,).
     loss
@@ -186,17 +189,17 @@ def _reported(result: Fit, inputs: Inputs, loss: BaseLoss, redundant: Any) -> Fi
 
 def _culprit(status: Status, inputs: Inputs, redundant: Any) -> str:
     """Where in the data the trouble is."""
-    X, y = np.asarray(inputs.X), np.asarray(inputs.y)
-    names = inputs.columns or range(X.shape[1])
+    width = inputs.X.shape[1]
+    names = inputs.columns or range(width)
     if status == Status.COLLINEAR:
-        flagged = np.flatnonzero(np.asarray(redundant)[-X.shape[1] :])
-        listed = ", ".join(repr(names[j]) for j in flagged)
+        listed = ", ".join(repr(names[j]) for j in np.flatnonzero(np.asarray(redundant)[-width:]))
         return f"These columns add nothing to the ones before them and any intercept: {listed}."
     if status == Status.NOT_FINITE:
-        used = True if inputs.weights is None else np.asarray(inputs.weights) != 0
+        y, used = on_host(inputs.y), inputs.weights is None or on_host(inputs.weights) != 0
         for row in np.flatnonzero(used & ~np.isfinite(y))[:1]:
             return f"y is {y[row]} in row {row}."
-        for row in np.flatnonzero(used & ~np.isfinite(X).all(axis=1))[:1]:
-            column = np.argmin(np.isfinite(X[row]))
-            return f"X is {X[row, column]} in row {row}, column {names[column]!r}."
+        if isinstance(X := inputs.X, np.ndarray):
+            for row in np.flatnonzero(used & ~np.isfinite(X).all(axis=1))[:1]:
+                column = np.argmin(np.isfinite(X[row]))
+                return f"X is {X[row, column]} in row {row}, column {names[column]!r}."
     return ""

@@ -1,81 +1,21 @@
-"""From data as users hold it to arrays that the solvers take."""
+"""The caller's data, checked, and the running of a compiled program on them."""
 
+import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, working_dtype
+from smoothjax.regression.containers import cluster_codes, column_names, matrix, vector
+from smoothjax.regression.placement import capacity_for, padded, padded_sparse, shards_of, spread
 from smoothjax.solvers.data import Data
-
-
-def numeric(name: str, value: ArrayLike) -> Any:
-    """A JAX array as it is; anything else as a NumPy array of real numbers."""
-    if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
-    if isinstance(value, jax.Array | np.ndarray) and not value.dtype.hasobject:
-        if jnp.issubdtype(value.dtype, jnp.complexfloating) or value.dtype.kind in "SU":
-            raise ValueError(f"{name} must hold real numbers, but its type is {value.dtype}.")
-        return value if isinstance(value, jax.Array) else np.asarray(value)
-    try:
-        return np.asarray(value, dtype=float)
-    except (TypeError, ValueError) as error:
-        if is_traced(value):
-            return jnp.asarray(value)
-        raise ValueError(
-            f"{name} must be a rectangular array of numbers with none missing ({error}). Encode "
-            "categories as columns of 0 and 1."
-        ) from error
-
-
-def matrix(X: ArrayLike) -> Any:
-    """X with two axes. A vector is one column."""
-    X = numeric("X", X)
-    if X.ndim not in (1, 2):
-        raise ValueError(f"X has shape {X.shape}; pass (rows, columns), and use vmap for a batch.")
-    return X[:, None] if X.ndim == 1 else X
-
-
-def column_names(X: ArrayLike) -> tuple[Any, ...] | None:
-    return tuple(X.columns) if hasattr(X, "columns") else None
-
-
-def _vector(name: str, value: ArrayLike, rows: int) -> Any:
-    value = numeric(name, value)
-    if value.shape not in ((rows,), (rows, 1)):
-        raise ValueError(f"{name} has shape {value.shape} but X has {rows} rows; pass ({rows},).")
-    return value.reshape(rows)
-
-
-def cluster_codes(clusters: ArrayLike, rows: int, weights: Any, name: str = "clusters") -> Any:
-    """Labels of any kind, as 0, 1, 2, ... in the order in which they first appear."""
-    traced = is_traced(clusters)
-    labels = clusters if traced else np.asarray(clusters)
-    if labels.shape != (rows,):
-        raise ValueError(f"{name} has shape {labels.shape} but X has {rows} rows.")
-    if traced:
-        return jnp.unique(labels, return_inverse=True, size=rows)[1].astype(jnp.int32)
-    used = (
-        np.ones(rows, bool) if weights is None or is_traced(weights) else np.asarray(weights) != 0
-    )
-    try:
-        distinct, first, inverse = np.unique(labels[used], return_index=True, return_inverse=True)
-        missing = (distinct != distinct).any()
-    except TypeError:
-        missing = True
-    if missing:
-        raise ValueError(f"{name} must be labels of one type with none missing; drop those rows.")
-    if len(distinct) < 2:
-        raise ValueError(f"{name} needs at least two different labels.")
-    codes = np.zeros(rows, np.int32)
-    codes[used] = first.argsort().argsort()[inverse]
-    return codes
+from smoothjax.solvers.streams import Source
 
 
 class Inputs(NamedTuple):
@@ -97,19 +37,21 @@ class Inputs(NamedTuple):
         weight_type: str = "sampling",
         clusters: ArrayLike | None = None,
     ) -> "Inputs":
-        columns, X = column_names(X), matrix(X)
+        columns = column_names(X)
+        X = Source.of_array(matrix(X)) if isinstance(X, np.memmap) else matrix(X)
         rows = X.shape[0]
         if rows == 0:
             raise ValueError("X has no rows; pass at least one for each coefficient.")
         require_choice("weight_type", weight_type, ("sampling", "frequency"))
-        weights = None if weights is None else _vector("weights", weights, rows)
+        weights = None if weights is None else vector("weights", weights, rows)
         clusters = None if clusters is None else cluster_codes(clusters, rows, weights)
-        return cls(X, _vector("y", y, rows), weights, clusters, weight_type == "frequency", columns)
+        return cls(X, vector("y", y, rows), weights, clusters, weight_type == "frequency", columns)
 
     def only(self, kept: Any) -> "Inputs":
         """With only the columns that a mask keeps."""
         columns = self.columns and tuple(itertools.compress(self.columns, kept))
-        return self._replace(X=self.X[:, kept], columns=columns)
+        X = self.X.only(kept) if isinstance(self.X, Source) else self.X[:, np.flatnonzero(kept)]
+        return self._replace(X=X, columns=columns)
 
     @property
     def traced(self) -> bool:
@@ -134,47 +76,31 @@ class Inputs(NamedTuple):
 
         Padding host data lets a call with a similar number of rows reuse the compiled program.
         """
-        if self.traced or is_traced(args):
-            return program(self._data(jnp.asarray, working_dtype(self.X, self.y)), *args, **static)
-        with direct_call(self.dtype):
-            if not self.on_host:
-                return program(self._data(jnp.asarray, self.dtype), *args, **static)
-            capacity = _capacity(*self.X.shape) if pad else len(self.X)
-            data = self._data(functools.partial(_padded, capacity=capacity), self.dtype)
-            result = program(data._replace(used=np.int32(len(self.X))), *args, **static)
-            return jax.tree.map(np.array, result)
-
-    def _data(self, convert: Callable[..., Any], dtype: np.dtype) -> Data:
-        X, y, weights = jax.tree.map(lambda array: convert(array, dtype), self[:3])
-        clusters = None if self.clusters is None else convert(self.clusters, np.dtype(np.int32))
-        return Data(X, y, weights, counted=self.counted, clusters=clusters)
-
-
-def _capacity(rows: int, columns: int) -> int:
-    """Round up: to a power of two while that is cheap, and by at most an eighth after that."""
-    power = 1 << (rows - 1).bit_length()
-    if power * max(columns, 8) <= 2**19:
-        return max(power, 256)
-    step = max(power // 16, 1)
-    return -(-rows // step) * step
-
-
-def _padded(array: Any, dtype: np.dtype, capacity: int) -> Any:
-    """A copy with room for more rows, which stays unwritten and so takes no memory.
-
-    JAX's CPU back end adopts a buffer aligned to 64 bytes as it is. Its own copy of any other is
-    five times slower than this one.
-    """
-    shape = (capacity, *array.shape[1:])
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    padded = memory[start : start + size].view(dtype).reshape(shape)
-    parts = min(array.size // 2**20 + 1, os.cpu_count() or 1, 8)
-    if parts == 1:
-        padded[: len(array)] = array
-    else:
-        targets, sources = (np.array_split(a, parts) for a in (padded[: len(array)], array))
-        with ThreadPoolExecutor(parts) as pool:
-            list(pool.map(np.copyto, targets, sources))
-    return padded
+        traced = self.traced or is_traced(args)
+        if traced and isinstance(self.X, Source):
+            raise ValueError("Streamed data cannot be used under jit, vmap or grad.")
+        dtype = working_dtype(self.X.dtype, self.y) if traced else self.dtype
+        with direct_call(None if traced else dtype), contextlib.ExitStack() as stack:
+            shards, rows = shards_of(self.X), len(self.y)
+            place: Any = functools.partial(spread, shards=shards) if shards else jnp.asarray
+            capacity, host = rows, self.on_host and not traced
+            if host:
+                capacity = capacity_for(*self.X.shape) if pad else rows
+                place = functools.partial(padded, capacity=capacity)
+            if isinstance(self.X, Source):
+                X: Any = stack.enter_context(self.X.opened(dtype))
+            else:
+                X = (
+                    padded_sparse(self.X, dtype, capacity)
+                    if sparse.issparse(self.X)
+                    else place(self.X, dtype)
+                )
+            y, weights = jax.tree.map(lambda array: place(array, dtype), self[1:3])
+            clusters = None if self.clusters is None else place(self.clusters, np.dtype(np.int32))
+            data = Data(
+                X, y, weights, np.int32(rows) if host else None, self.counted, clusters, shards
+            )
+            result = program(data, *args, **static)
+            if isinstance(self.X, Source):
+                jax.block_until_ready(result)
+            return jax.tree.map(np.array, result) if host else result

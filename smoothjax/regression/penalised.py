@@ -121,10 +121,10 @@ def in_standard_units(penalty: Penalty, found: Survey) -> Composite:
     """The penalty as a function of a standardised design's params, intercept included."""
     assert isinstance(found.design, Standardised)
     first = int(found.design.intercept)
-    spreads = found.design.spreads[first:]
+    spreads, deviations = found.design.spreads[first:], found.design.deviations[first:]
     terms = []
     for part in penalty.parts:
-        for term in part.terms(jnp.ones_like(spreads) if part.standardize else 1 / spreads):
+        for term in part.terms((deviations if part.standardize else 1) / spreads):
             padded = jax.tree.map(lambda array: jnp.pad(array, (first, 0), mode="edge"), term)
             free = {
                 name: getattr(padded, name).at[:first].set(0)

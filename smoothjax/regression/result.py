@@ -5,12 +5,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from smoothjax._arrays import ArrayLike, direct_call, is_traced
 from smoothjax._pytree import Node
 from smoothjax.losses.objects import BaseLoss
-from smoothjax.regression.inputs import column_names, matrix
+from smoothjax.regression.containers import column_names, matrix
 from smoothjax.solvers.status import Status
+from smoothjax.solvers.streams import Source
 
 
 class Fit(Node):
@@ -84,8 +86,16 @@ class Fit(Node):
                 f"X has shape {X.shape}, but the fit had {self.coef.shape[-1]} columns; write a "
                 "single row as [[x1, x2, ...]]."
             )
-        if not (isinstance(X, jax.Array) or isinstance(self.params, jax.Array)):
-            return self._ordered(np, np.inner(X, self.coef) + self.intercept, rearrange)
+        if isinstance(X, Source):
+            return np.concatenate(
+                [self.predict(piece, rearrange=rearrange) for piece in X.pieces()]
+            )
+        if sparse.issparse(X) or not (
+            isinstance(X, jax.Array) or isinstance(self.params, jax.Array)
+        ):
+            lines = X @ np.asarray(self.coef).reshape(self.status.size, X.shape[1]).T
+            lines = lines.reshape(-1, *self.status.shape) + np.asarray(self.intercept)
+            return self._ordered(np, lines, rearrange)
         dtype = self.params.dtype if isinstance(self.params, jax.Array) else X.dtype
         with direct_call(None if is_traced(X, self) else dtype):
             lines = jnp.inner(X, self.coef, precision="highest") + jnp.asarray(self.intercept)[None]

@@ -19,8 +19,9 @@ from smoothjax.penalties.composite import Composite
 from smoothjax.regression.bandwidth import HuberRule, bias, mass_of, wanted_mass
 from smoothjax.solvers import slin
 from smoothjax.solvers.blocks import Block, TermBlock
-from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.driver import run, select, when
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.newton import Limits
 from smoothjax.solvers.proximal import Point, Problem
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
@@ -235,8 +236,6 @@ class Stages(NamedTuple):
         return state._replace(
             width=narrower, shifts=unit * narrower
         ), gap > allowed + 64 * self.found.resolution
-
-
 
 
 def _by_newton(problem: Problem, params: Array) -> tuple[Point, Array, Array, Array]:

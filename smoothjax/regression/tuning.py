@@ -13,13 +13,15 @@ from smoothjax._arrays import ArrayLike, is_traced, require_level
 from smoothjax._extras import require_stats
 from smoothjax.losses.objects import BaseLoss
 from smoothjax.penalties.objects import Penalty
+from smoothjax.regression.containers import cluster_codes, matrix
 from smoothjax.regression.estimate import with_signs
-from smoothjax.regression.inputs import Inputs, cluster_codes, matrix
+from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.path import LASSO, Path, path_of
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
-from smoothjax.solvers.data import Data, Rows, product
+from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.driver import in_chunks, program
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.resample import uniforms
 from smoothjax.solvers.standardised import standardise
 from smoothjax.solvers.survey import first_look
@@ -236,11 +238,15 @@ def pivotal_strength(
 @program("scaled")
 def _largest_noise(data: Data, seeds: Array, level: Any, confidence: Any, *, scaled: bool) -> Array:
     design: Any = standardise(data, intercept=True, shift_y=False).design
+    means = design.sum(lambda rows: product(rows.weights, rows.X))
 
     def largest(seed: Array) -> Array:
         def block(rows: Rows) -> Array:
             return product(rows.weights * (level - (uniforms(seed, rows) < level)), rows.X)
 
-        return abs(design.sum(block) * (1 if scaled else design.spreads))[1:].max()
+        sums = design.sum(block)  # the intercept takes up the mean slope
+        return abs(
+            (sums - sums[0] * means) * design.spreads / (design.deviations if scaled else 1)
+        )[1:].max()
 
     return jnp.quantile(in_chunks(largest, seeds, 64), confidence)

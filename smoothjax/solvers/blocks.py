@@ -11,7 +11,7 @@ from smoothjax._arrays import ArrayLike, as_array, is_label, require, require_no
 from smoothjax._pytree import Node
 from smoothjax.penalties.terms import Term
 from smoothjax.solvers.accelerate import Quadratic
-from smoothjax.solvers.data import product
+from smoothjax.solvers.matrices import product
 
 
 class Block(Node):

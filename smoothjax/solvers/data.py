@@ -1,12 +1,20 @@
-"""The one way that solvers reach the data: summing a function over blocks of rows."""
+"""The one way that solvers reach the data: summing a function over blocks of rows.
 
-import functools
+The rows may be dense, sparse, streamed from the host, or one device's share of them all.
+"""
+
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import PartitionSpec
+
+from smoothjax.solvers.matrices import Matrix, Sparse
+from smoothjax.solvers.streams import Streamed
 
 Sums = TypeVar("Sums")
 
@@ -14,17 +22,41 @@ Sums = TypeVar("Sums")
 class Rows(NamedTuple):
     """A block of rows. Where the weight is 0, the other entries may be anything, NaN included."""
 
-    X: Array
+    X: Matrix
     y: Array
     weights: Array
     ids: Array
     """The cluster of each row, or else its position."""
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """The mesh axes over which rows are spread."""
+
+    mesh: Any
+    axes: tuple[str, ...]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.mesh.shape[axis] for axis in self.axes)
+
+    def run(self, function: Callable[..., Any], data: "Data", *args: Any) -> Any:
+        """Every device runs the whole function on its own rows, and all get the same result."""
+        specs = jax.tree.map(
+            lambda leaf: PartitionSpec(self.axes if jnp.ndim(leaf) else None), data
+        )
+        specs = specs._replace(counted=PartitionSpec())
+        options: Any = {"mesh": self.mesh, "out_specs": PartitionSpec(), "check_vma": False}
+        return jax.shard_map(function, in_specs=(specs, *[PartitionSpec()] * len(args)), **options)(
+            data, *args
+        )
+
+
 class Data(NamedTuple):
     """All rows, as the caller gave them."""
 
-    X: Array
+    X: Matrix
     y: Array
     weights: Array | None = None
     used: Any = None
@@ -33,10 +65,17 @@ class Data(NamedTuple):
     """Whether the weights count repeated rows, so that their scale matters."""
     clusters: Array | None = None
     """Codes from 0."""
+    shards: Shards | None = None
 
     @property
     def capacity(self) -> int:
-        return self.X.shape[0]
+        """The length of the arrays here."""
+        return len(self.y)
+
+    @property
+    def length(self) -> int:
+        """Their length on all devices together."""
+        return self.capacity * (self.shards.count if self.shards else 1)
 
     def sum(self, function: Callable[..., Sums], *values: Array) -> Sums:
         """Add up `function` of a block of rows, and of their part of any `values` from `sweep`.
@@ -47,17 +86,52 @@ class Data(NamedTuple):
 
     def sweep(self, function: Callable[..., tuple[Sums, Any]], *given: Array) -> tuple[Sums, Any]:
         """Like `sum`, for a function that also gives values for each row, 0 at weight 0."""
-        capacity = self.capacity
-        blocks = -(-capacity // _block_rows(*self.X.shape))
-        size = -(-capacity // blocks)
+        if not isinstance(self.X, Streamed):
+            sums, values = self._sweep(function, given, _block_rows(self.X))
+            return self.total(sums), values
+
+        def chunk(rows: Rows, *values: Array) -> Any:
+            return Data(*rows[:3], clusters=rows.ids).sweep(function, *values)
+
+        return self._sweep(chunk, given, max(2**20 // max(self.X.shape[1], 1), 256))
+
+    def total(self, value: Any) -> Any:
+        """Complete a sum of values from `sweep`."""
+        return jax.lax.psum(value, self.shards.axes) if self.shards else value
+
+    def largest(self, value: Array) -> Array:
+        """Complete a maximum of values from `sweep`."""
+        return jax.lax.pmax(value, self.shards.axes) if self.shards else value
+
+    def gathered(self, values: Array) -> Array:
+        """All rows' values from `sweep`, in order."""
+        return jax.lax.all_gather(values, self.shards.axes, tiled=True) if self.shards else values
+
+    def top(self, priorities: Array, count: int) -> Rows:
+        """The rows that come first by `priorities`, which `sweep` gave."""
+        best, positions = jax.lax.top_k(priorities, min(count, self.capacity))
+        if not self.shards:
+            return self._take(positions)
+        device, place = jnp.divmod(jax.lax.top_k(self.gathered(best), count)[1], len(best))
+        mine = device == jax.lax.axis_index(self.shards.axes)
+        rows = self._take(positions[place])
+        return self.total(
+            jax.tree.map(lambda a: jnp.where(mine.reshape(-1, *[1] * (a.ndim - 1)), a, 0), rows)
+        )
+
+    def all_rows(self) -> Rows:
+        return self._block(0, self.capacity, ())[0]
+
+    def _sweep(self, function: Callable[..., Any], given: Any, most: int) -> tuple[Any, Any]:
+        blocks = -(-self.capacity // most)
+        size = -(-self.capacity // blocks)
         if blocks == 1:
             return function(*self._block(0, size, given))
         # Tracing is a large share of the first call, and jit does it once for both uses.
         summand = jax.jit(lambda i: function(*self._block(i, size, given)))
 
-        def add(index: Array, totals: tuple[Sums, Any]) -> tuple[Sums, Any]:
-            sums, values = summand(jnp.int32(index))
-            start = jnp.minimum(index * size, capacity - size)
+        def add(index: Array, totals: tuple[Any, Any]) -> tuple[Any, Any]:
+            (sums, values), start = summand(jnp.int32(index)), self._start(index, size)
 
             def place(whole: Array, part: Array) -> Array:
                 part += _slice(whole, start, size)
@@ -68,71 +142,58 @@ class Data(NamedTuple):
         sums, values = summand.eval_shape(jnp.int32(0))
         zeros = (
             jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), sums),
-            jax.tree.map(lambda like: jnp.zeros((capacity, *like.shape[1:]), like.dtype), values),
+            jax.tree.map(
+                lambda like: jnp.zeros((self.capacity, *like.shape[1:]), like.dtype), values
+            ),
         )
         if self.used is None:
             return jax.lax.fori_loop(0, blocks, add, zeros)
         return jax.lax.fori_loop(jnp.int32(0), -(-self.used // size), add, zeros)
 
-    def total(self, value: Any) -> Any:
-        """Complete a sum of values from `sweep`."""
-        return value
-
-    def largest(self, value: Array) -> Array:
-        """Complete a maximum of values from `sweep`."""
-        return value
-
-    def gathered(self, values: Array) -> Array:
-        """All rows' values from `sweep`, in order."""
-        return values
-
-    def top(self, priorities: Array, count: int) -> Rows:
-        """The rows that come first by `priorities`, which `sweep` gave."""
-        return self.take(jax.lax.top_k(priorities, count)[1])
-
-    def take(self, positions: Array) -> Rows:
-        return self._rows(lambda array: array[positions], positions, True)
-
-    def all_rows(self) -> Rows:
-        return self._block(0, self.capacity, ())[0]
+    def _start(self, index: Array | int, size: int) -> Array:
+        """The last block slides back to fit, and gives weight 0 to the rows that it repeats."""
+        return jnp.minimum(index * size, self.capacity - size).astype(jnp.int32)
 
     def _block(self, index: Array | int, size: int, given: Any) -> tuple[Any, ...]:
-        # The last block slides back to fit, and gives weight 0 to the rows that it repeats.
-        start = jnp.minimum(index * size, self.capacity - size)
+        start = self._start(index, size)
         positions = start + jnp.arange(size, dtype=start.dtype)
-        take = functools.partial(_slice, start=start, size=size)
+
+        def take(array: Any) -> Array:
+            return (
+                array.read(start, size)
+                if isinstance(array, Streamed)
+                else _slice(array, start, size)
+            )
+
         return self._rows(take, positions, positions >= index * size), *map(take, given)
 
-    def _rows(self, take: Callable[[Array], Array], positions: Array, used: Any) -> Rows:
+    def _take(self, positions: Array) -> Rows:
+        return self._rows(
+            lambda a: a.take(positions) if isinstance(a, Streamed) else a[positions],
+            positions,
+            True,
+        )
+
+    def _rows(self, take: Callable[[Any], Array], positions: Array, used: Any) -> Rows:
         if self.used is not None:
             used &= positions < self.used
-        y = take(self.y)
+        if self.shards:
+            positions += self.capacity * jax.lax.axis_index(self.shards.axes)
+        X, y = jax.tree.map(take, self[:2], is_leaf=lambda node: isinstance(node, Streamed))
         weights = jnp.ones_like(y) if self.weights is None else take(self.weights)
         ids = positions if self.clusters is None else take(self.clusters)
-        return Rows(take(self.X), y, jnp.where(used, weights, 0), ids)
+        return Rows(X, y, jnp.where(used, weights, 0), ids)
 
 
 def _slice(array: Array, start: Array, size: int) -> Array:
     return jax.lax.dynamic_slice_in_dim(array, start, size, allow_negative_indices=False)
 
 
-@jax.jit
-def product(a: Array, b: Array) -> Array:
-    """`a @ b` in full precision, for a block of rows and a vector.
-
-    Accelerators round float32 products unless told not to. A CPU never does, but telling it so
-    takes XLA off its tiled kernel, and makes the product ten times slower.
-    """
-    return jax.lax.platform_dependent(
-        a,
-        b,
-        cpu=functools.partial(jnp.matmul, precision="default"),
-        default=functools.partial(jnp.matmul, precision="highest"),
-    )
-
-
-def _block_rows(rows: int, columns: int) -> int:
+def _block_rows(X: Matrix) -> int:
     """What fits a CPU's cache and skips most of any padding, or keeps an accelerator busy."""
+    rows, columns = X.shape
+    if isinstance(X, Sparse):  # each block adds a whole matrix to a Gram matrix, so take many rows
+        return max(256, min(2**15, 2**24 // max(min(columns, 10_000), 1)))
     if jax.default_backend() == "cpu":
         return max(1024, min(rows // 8, 2**17 // max(columns, 8)))
     return max(1024, 2**24 // max(columns, 1))

@@ -5,6 +5,7 @@ in the fitted values, whatever the units and correlations of the columns.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -14,8 +15,17 @@ import numpy as np
 from jax import Array
 
 from smoothjax._arrays import fence
-from smoothjax.solvers.data import Data, Rows, Sums, product
+from smoothjax.solvers.data import Data, Rows, Sums
 from smoothjax.solvers.driver import any_in_batch, select
+from smoothjax.solvers.matrices import (
+    Matrix,
+    Sparse,
+    centred,
+    dense,
+    gram,
+    product,
+    quadratic_forms,
+)
 
 RowFunction = Callable[[Array, Array], Any]
 """Maps the predictions and the targets of a block to values for each row."""
@@ -36,6 +46,8 @@ class Design:
     fragile: Array
     """Whether the columns are so nearly parallel that products of them lose too many digits."""
     intercept: bool = dataclasses.field(metadata={"static": True})
+    ridge: Array | None = dataclasses.field(default=None, kw_only=True)
+    """The Hessian, in the basis, of a ridge penalty that `Objective` adds to the mean loss."""
 
     @classmethod
     def plain(cls, data: Data) -> "Design":
@@ -55,8 +67,7 @@ class Design:
     def centred(self, rows: Rows) -> Rows:
         """Rows with the intercept's column, weights that sum to 1, and zeros at weight 0."""
         used = rows.weights != 0
-        X = jnp.where(used[:, None], rows.X - self.center[None], 0)
-        X = jnp.pad(X, ((0, 0), (int(self.intercept), 0)), constant_values=1)
+        X = centred(rows.X, used, self.center, self.intercept)
         y = jnp.where(used, rows.y - self.offset, 0)
         return Rows(X, y, rows.weights * (1 / self.total_weight), rows.ids)
 
@@ -69,23 +80,15 @@ class Design:
     def sweep(self, function: Callable[..., tuple[Sums, Any]], *values: Array) -> tuple[Sums, Any]:
         return self.data.sweep(lambda rows, *rest: function(self.centred(rows), *rest), *values)
 
-    def rotated(self, X: Array) -> Array:
+    def rotated(self, X: Matrix) -> Array:
         """Centred rows, in the basis."""
-        return X @ self.basis
+        return product(X, self.basis) if isinstance(X, Sparse) else X @ self.basis
 
-    def gram_of(self, X: Array, factor: Array) -> Array:
-        """The sum of z z' times `factor`, over centred rows in the basis."""
-        Z = self.rotated(X)
-        return (factor[:, None] * Z).T @ Z
-
-    def quadratics(self, X: Array, matrices: Array) -> list[Array]:
-        """z'Mz for each centred row in the basis, and each of `matrices`."""
-        Z = self.rotated(X)
-        return [((Z @ matrix) * Z).sum(axis=1) for matrix in matrices]
-
-    def sums_by(self, X: Array, factor: Array, ids: Array, count: int) -> Array:
-        """The sum of centred rows times `factor`, for each id."""
-        return jax.ops.segment_sum(factor[:, None] * X, ids, count)
+    def quadratic_form(self, matrix: Array) -> Callable[[Matrix], Array]:
+        """A function from centred rows to z'Mz, for the same rows z in the basis."""
+        if not isinstance(self.data.X, Sparse):
+            return lambda X: quadratic_forms(self.rotated(X), matrix)
+        return functools.partial(quadratic_forms, matrix=self.basis @ matrix @ self.basis.T)
 
     def means(self, params: Array, function: RowFunction) -> tuple[Array, Any]:
         """For `function` giving (v, others): the means of v times each column, and of others."""
@@ -99,19 +102,37 @@ class Design:
         projection, means = self.sum(block)
         return projection @ self.basis, means
 
-    def gram(self, params: Array, function: RowFunction) -> Array:
-        """The mean of z z' times `function`, over the rows z."""
-        coef = self.basis @ params
+    def gram(
+        self, function: Callable[..., tuple[Array, Sums]], *values: Array, exacting: bool = False
+    ) -> tuple[Array, Sums]:
+        """For `function` of a block giving (v, others): the sums of v z z', and of others.
+
+        Rotating each block keeps digits that a fragile design or an `exacting` caller needs.
+        """
         identity: Any = np.eye(self.size, dtype=self.basis.dtype)
-        before, after = select(self.fragile, (self.basis, identity), (identity, self.basis))
+        always = exacting and not isinstance(self.data.X, Sparse)
+        before, after = select(
+            self.fragile | always, (self.basis, identity), (identity, self.basis)
+        )
         rotate = any_in_batch(self.fragile)
 
-        def block(rows: Rows) -> Array:
-            X = jax.lax.cond(rotate, lambda: rows.X @ before, lambda: rows.X)
-            factor = rows.weights * function(product(rows.X, coef), rows.y)
-            return (factor[:, None] * X).T @ X
+        def block(rows: Rows, *values: Array) -> tuple[Array, Sums]:
+            factor, others = function(rows, *values)
+            ways = (lambda: gram(dense(rows.X) @ before, factor), lambda: gram(rows.X, factor))
+            return ways[0]() if always else jax.lax.cond(rotate, *ways), others
 
-        return after.T @ self.sum(block) @ after
+        matrix, others = self.sum(block, *values)
+        return matrix if always else after.T @ matrix @ after, others
+
+    def mean_gram(self, params: Array, function: RowFunction) -> Array:
+        """The mean of z z' times `function`, over the rows z."""
+        coef = self.basis @ params
+        return self.gram(lambda rows: (rows.weights * function(product(rows.X, coef), rows.y), ()))[
+            0
+        ]
+
+    def with_ridge(self, hessian: Array) -> Array:
+        return hessian if self.ridge is None else hessian + self.ridge
 
     def coefficients(self, params: Array) -> Array:
         """The caller's coefficients for `params`, with the intercept first if there is one."""

@@ -27,12 +27,17 @@ _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11
 
 
 def program(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Like `jax.jit`, with full-precision products. On concrete arguments it runs at once."""
+    """Like `jax.jit`, with full-precision products. On concrete arguments it runs at once.
+
+    If its first argument is sharded `Data`, each device runs it on its own rows.
+    """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         @functools.wraps(function)
         def precise(*args: Any, **options: Any) -> Result:
             with jax.default_matmul_precision("highest"):
+                if getattr(args[0], "shards", None):
+                    return args[0].shards.run(functools.partial(function, **options), *args)
                 return function(*args, **options)
 
         nested = jax.jit(precise, static_argnames=static)

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from smoothjax.solvers.data import Data, Rows, product
+from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.interior import Program, Solution
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
 
 
@@ -32,7 +33,7 @@ class Result(NamedTuple):
 
 def doubtful_count(design: Design) -> int | None:
     """How many rows the small program holds, or None if it would save nothing."""
-    rows = design.data.capacity
+    rows = design.data.length
     count = max(int(1.5 * math.sqrt(rows * design.size)), 16 * design.size, 512)
     return count if 2 * count < rows and count * design.size <= 2**25 else None
 
@@ -57,7 +58,7 @@ class Problem(NamedTuple):
         (target, loss, spread), share = design.sweep(block)
         # From afar, the loss here may be far above its minimum.
         program = Program(design, target @ design.basis, self._allowed(loss / 1000) / 100)
-        typical = (spread + self.resolution) / design.data.total(design.data.capacity)
+        typical = (spread + self.resolution) / design.data.length
         found = program.solve(params, jnp.clip(share + 0.5, 0.01, 0.99), typical, status)
         solved = self._certified(found, found.params, found.gap, loss)
         status = first_that_holds(
@@ -73,10 +74,10 @@ class Problem(NamedTuple):
             """The sums of x and of r over the rows on either side, and of x times its share."""
             above = jnp.where(residuals < 0, 0, rows.weights)
             factors = jnp.stack([above, rows.weights - above, rows.weights * self._share(rows)])
-            return factors @ rows.X, product(factors, residuals)
+            return product(factors, rows.X), product(factors, residuals)
 
         def sort(rows: Rows) -> Any:
-            values = rows.X @ jnp.column_stack([coef, probes])
+            values = product(rows.X, jnp.column_stack([coef, probes]))
             residuals = rows.y - values[:, 0]
             # A row of high leverage, such as one of a rare category, changes sides more easily.
             leverage = jnp.sqrt(1 + sum(column**2 for column in values.T[1:]))

@@ -1,6 +1,5 @@
 """Derivatives of a minimiser, from its optimality condition and not from a solver's steps."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -40,7 +39,7 @@ def _differentiable_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def _awake(data: Data) -> Data:
     """Give finite rows of weight 0 a trace of weight, so that this weight has its derivative."""
-    if data.weights is None:
+    if data.weights is None or not isinstance(data.X, Array):
         return data
     finite = jnp.isfinite(data.X).all(axis=1) & jnp.isfinite(data.y)
     trace = jnp.finfo(data.y.dtype).tiny ** 0.75

@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import run, select
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
 _MAX_STEPS = 200
@@ -92,7 +93,7 @@ class Program(NamedTuple):
             self._dot(duals, parts),
             self._dot(duals + dual_room * d_duals, parts + room * d_parts),
         )
-        aim = (hoped / gap) ** 3 * gap / self.design.data.total(duals.size)
+        aim = (hoped / gap) ** 3 * gap / (2 * self.design.data.length)
         pulls = (aim - dual_room * room * d_duals * d_parts) / duals
         pull += self._project(stiffness * (pulls[0] - pulls[1]))
         d_params, d_residuals, d_duals, d_parts, dual_room, room = direction(pulls, pull)
@@ -120,11 +121,12 @@ class Program(NamedTuple):
         """Their Cholesky factor, what the duals lack of their target, and the residuals' pull."""
 
         def block(rows: Rows, stiffness: Array, duals: Array, residuals: Array) -> Any:
-            Z = self.design.rotated(rows.X) * rows.weights[:, None]
-            gram = (stiffness[:, None] * Z).T @ Z
-            return gram, product(duals, Z), product(stiffness * residuals, Z)
+            moments = [product(rows.weights * v, rows.X) for v in (duals, stiffness * residuals)]
+            return stiffness * rows.weights**2, moments
 
-        gram, met, pull = self.design.sum(block, state.stiffness, state.duals[0], state.residuals)
+        values = (state.stiffness, state.duals[0], state.residuals)
+        gram, moments = self.design.gram(block, *values, exacting=True)
+        met, pull = (moment @ self.design.basis for moment in moments)
         # Along a flat optimum the matrix is singular to rounding.
         ridge = (
             4 * jnp.finfo(gram.dtype).eps * jnp.trace(gram) * jnp.eye(len(gram), dtype=gram.dtype)

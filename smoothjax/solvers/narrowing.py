@@ -130,7 +130,10 @@ class Path(NamedTuple):
     def params(self, state: State) -> Array:
         """The best estimate. A last step that is short beside the width needs no check."""
         inner = state.inner
-        short = self.loss.width_name is None or inner.move @ inner.move <= (0.1 * state.width * self.loss.reach) ** 2
+        short = (
+            self.loss.width_name is None
+            or inner.move @ inner.move <= (0.1 * state.width * self.loss.reach) ** 2
+        )
         polish = inner.accepted & (inner.status == Status.CONVERGED) & short
         return inner.point.params + jnp.where(polish, inner.move, 0)
 

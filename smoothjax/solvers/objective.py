@@ -43,10 +43,15 @@ class Objective(NamedTuple):
             return slope, (value, slope * slope, curvature, self.watch(x, y))
 
         gradient, (value, *rest) = self.design.means(params, terms)
+        if (ridge := self.design.ridge) is not None:
+            value, gradient = value + params @ ridge @ params / 2, gradient + ridge @ params
         return Point(params, value, gradient, *rest)
 
     def gradient(self, params: Array) -> Array:
-        return self.design.means(params, lambda x, y: (derivative(self.loss)(x, y), ()))[0]
+        gradient = self.design.means(params, lambda x, y: (derivative(self.loss)(x, y), ()))[0]
+        return gradient if self.design.ridge is None else gradient + self.design.ridge @ params
 
     def hessian(self, params: Array) -> Array:
-        return self.design.gram(params, derivative(derivative(self.loss)))
+        return self.design.with_ridge(
+            self.design.mean_gram(params, derivative(derivative(self.loss)))
+        )

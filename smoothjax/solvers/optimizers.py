@@ -1,7 +1,7 @@
 """Compiled loops around any optax optimizer."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -110,6 +110,7 @@ def minimize(
     steps: int = 1000,
     batch_size: int | None = None,
     key: Array | None = None,
+    schedules: Mapping[str, Callable[[Array], Any]] | None = None,
 ) -> Minimum:
     """Train any pytree with any optax optimizer, in one compiled loop.
 
@@ -131,6 +132,9 @@ def minimize(
         Scalars in `args` pass through whole.
     key
         Seeds the batches; `jax.random.key(0)` by default.
+    schedules
+        Functions of the step count, such as optax's, whose values `loss_fn` gets as keywords. So
+        `{"bandwidth": optax.exponential_decay(1.0, 1000, 0.01)}` anneals a bandwidth.
 
     Returns
     -------
@@ -157,16 +161,18 @@ def minimize(
                 f"batch_size={batch_size} needs arrays in args with one number of rows, at least "
                 f"that many, but their lengths are {sorted(lengths)}."
             )
-    train = functools.partial(_train, loss_fn, optimizer, steps, batch_size, params, args, key)
+    static = (loss_fn, optimizer, steps, batch_size, tuple((schedules or {}).items()))
+    train = functools.partial(_train, *static, params, args, key)
     return train() if is_traced(key) else run_like((params, args), train)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
 def _train(
     loss_fn: Callable[..., Array],
     optimizer: Optimizer,
     steps: int,
     batch_size: int | None,
+    schedules: tuple[tuple[str, Callable[[Array], Any]], ...],
     params: PyTree,
     args: tuple[PyTree, ...],
     key: Array | None,
@@ -180,7 +186,8 @@ def _train(
             rows = next(len(leaf) for leaf in jax.tree.leaves(args) if leaf.ndim)
             chosen = jax.random.randint(jax.random.fold_in(key, index), (batch_size,), 0, rows)
             batch = jax.tree.map(lambda leaf: leaf[chosen] if leaf.ndim else leaf, args)
-        return lambda params: loss_fn(params, *batch)
+        scheduled = {name: schedule(index) for name, schedule in schedules}
+        return lambda params: loss_fn(params, *batch, **scheduled)
 
     def step(carry: tuple[PyTree, Any], index: Array) -> tuple[Any, Array]:
         value_fn = value_fn_at(index)

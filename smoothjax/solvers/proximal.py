@@ -15,8 +15,9 @@ from jax import Array
 from smoothjax._arrays import derivative, fence
 from smoothjax.penalties.composite import Composite
 from smoothjax.solvers.accelerate import Quadratic
-from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.driver import run, select, when
+from smoothjax.solvers.matrices import entrywise, gram, product, some_columns
 from smoothjax.solvers.newton import Limits
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 from smoothjax.solvers.survey import Survey
@@ -103,6 +104,8 @@ class Problem(NamedTuple):
         target = new.params - new.gradient / metric
         sparse, duals = convex.prox(target, metric, state.duals, allowed / 30)
         residual = metric * abs(sparse - new.params).max()
+        if not convex.direct:  # an iterated step only approaches some of its zeros
+            sparse = jnp.where(metric * abs(sparse) <= allowed, 0, sparse)
         status = first_that_holds(
             (accepted & ~jnp.isfinite(residual), Status.NOT_FINITE),
             (accepted & (residual <= allowed), Status.CONVERGED),
@@ -139,7 +142,7 @@ class _Model(NamedTuple):
 
     def minimise(self, sparse: Array) -> tuple[Array, Array]:
         params, size = self.point.params, len(sparse)
-        sizes = [m for m in _SIZES if m < min(size / 2, self.problem.found.design.data.capacity)]
+        sizes = [m for m in _SIZES if m < min(size / 2, self.problem.found.design.data.length)]
         if self.penalty.jumps or not self.penalty.kinked or not sizes:
             return self._on_all()
         used, wanted = params != 0, (params == 0) & (sparse != 0)
@@ -152,15 +155,14 @@ class _Model(NamedTuple):
         return jax.lax.switch((needed > jnp.array(sizes)).sum(), [*ways, self._on_all])
 
     def _on_some(self, columns: Array) -> tuple[Array, Array]:
-        def take(array: Array) -> Array:
-            return array[..., columns]
-
-        move, lipschitz = self._with_hessian(take)
+        move, lipschitz = self._with_hessian(
+            lambda a: a[..., columns], lambda X: some_columns(X, columns)
+        )
         return jnp.zeros_like(self.point.params).at[columns].set(move), lipschitz
 
     def _on_all(self) -> tuple[Array, Array]:
         if len(self.point.params) <= _SIZES[-1]:
-            return self._with_hessian(lambda array: array)
+            return self._with_hessian(lambda array: array, lambda X: X)
         stiffness = self.problem.stiffness(self.point)
 
         def times(v: Array) -> Array:
@@ -171,14 +173,16 @@ class _Model(NamedTuple):
 
         return self._descend(lambda array: array, times, 1)
 
-    def _with_hessian(self, take: Callable[[Any], Any]) -> tuple[Array, Array]:
+    def _with_hessian(
+        self, take: Callable[[Any], Any], narrow: Callable[[Any], Any]
+    ) -> tuple[Array, Array]:
         params, stiffness = take(self.point.params), self.problem.stiffness(self.point)
         # A large Hessian only steers, so single precision will do.
         dtype = jnp.float32 if len(params) > _SIZES[0] and self.penalty.kinked else params.dtype
 
         def block(rows: Rows, bends: Array) -> Array:
-            X = (jnp.sqrt(bends / stiffness)[:, None] * take(rows.X)).astype(dtype)
-            return X.T @ X
+            X = entrywise(lambda x: x.astype(dtype), narrow(rows.X))
+            return gram(X, (bends / stiffness).astype(dtype))
 
         hessian = self.problem.found.design.sum(block, self.point.bends)
         if self.penalty.kinked:

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax.solvers.data import Rows, product
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
+from smoothjax.solvers.matrices import product
 
 
 def uniforms(seed: Array, rows: Rows) -> Array:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax.solvers.data import Data, Rows, Sums, product
+from smoothjax.solvers.data import Data, Rows, Sums
 from smoothjax.solvers.design import Design
+from smoothjax.solvers.matrices import entrywise, product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 from smoothjax.solvers.survey import Survey, first_look, unit_of
 
@@ -22,6 +23,8 @@ class Standardised(Design):
     """It has no `basis`. Rows arrive with columns of mean square 1."""
 
     spreads: Array
+    deviations: Array
+    """Each column's standard deviation. A sparse column is not centred, so its spread is more."""
     stored: Rows | None = None
     """All rows, if they are few enough to keep. That halves the cost of a pass."""
 
@@ -30,7 +33,7 @@ class Standardised(Design):
 
     def centred(self, rows: Rows) -> Rows:
         rows = super().centred(rows)
-        return rows._replace(X=rows.X * (1 / self.spreads)[None])
+        return rows._replace(X=entrywise(jnp.multiply, rows.X, 1 / self.spreads))
 
     def sweep(self, function: Callable[..., tuple[Sums, Any]], *values: Array) -> tuple[Sums, Any]:
         if self.stored is None:
@@ -50,12 +53,15 @@ def standardise(data: Data, intercept: bool, shift_y: bool) -> Survey:
     """The survey for a penalised fit. Its `scale` is that of y, and its `guess` is 0."""
     design, rows, tame = first_look(data, intercept, shift_y)
 
-    def block(rows: Rows) -> tuple[Array, Array]:
-        return product(rows.weights, rows.X * rows.X), rows.weights @ tame(rows.y) ** 2
+    def block(rows: Rows) -> tuple[Array, ...]:
+        moments = (product(rows.weights, X) for X in (rows.X, entrywise(jnp.square, rows.X)))
+        return *moments, rows.weights @ tame(rows.y) ** 2
 
-    (squares, y_square), eps = design.sum(block), jnp.finfo(data.y.dtype).eps
+    (means, squares, y_square), eps = design.sum(block), jnp.finfo(data.y.dtype).eps
     constant = jnp.sqrt(squares) <= 64 * eps * jnp.pad(abs(design.center), (int(intercept), 0))
-    scaled = Standardised(**vars(design), spreads=jnp.where(constant, 1, jnp.sqrt(squares)))
+    spreads, variances = jnp.where(constant, 1, jnp.sqrt(squares)), squares - intercept * means**2
+    deviations = jnp.where(constant | (variances <= 0), 1, jnp.sqrt(variances))
+    scaled = Standardised(**vars(design), spreads=spreads, deviations=deviations)
     if isinstance(data.X, Array) and data.X.size <= _STORED:
         scaled = dataclasses.replace(scaled, stored=scaled.centred(data.all_rows()))
     status = first_that_holds(

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from smoothjax._arrays import is_nonnegative
-from smoothjax.solvers.data import Data, Rows, product
+from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import any_in_batch, select
+from smoothjax.solvers.matrices import Sparse, dense, entrywise, gaps, gram, product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
 
@@ -40,13 +41,13 @@ def first_look(data: Data, intercept: bool, shift_y: bool) -> tuple[Design, Arra
 
     The number is NaN if a weight is invalid.
     """
-    rows, total, squares, y_sum, sums = data.sum(_first_moments)
+    rows, total, squares, y_sum, sums, unstored = data.sum(_first_moments)
     middle, spread = _bulk(data, y_sum / total)
     design = Design(
         data,
         total,
         effective_rows=jnp.where(data.counted, total, total / squares * total),
-        center=sums / total if intercept else jnp.zeros_like(sums),
+        center=jnp.where(unstored > 0, 0, sums / total) if intercept else jnp.zeros_like(sums),
         offset=middle if intercept and shift_y else jnp.zeros_like(middle),
         basis=None,
         fragile=jnp.array(False),
@@ -92,8 +93,11 @@ def survey(data: Data, intercept: bool, shift_y: bool) -> Survey:
 def _first_moments(rows: Rows) -> tuple[Array, ...]:
     w = rows.weights
     count = jnp.where(is_nonnegative(w), jnp.sign(w), jnp.nan).sum()
-    X, y = jnp.where(w[:, None] != 0, rows.X, 0), jnp.where(w != 0, rows.y, 0)
-    return count, w.sum(), w @ w, w @ y, product(w, X)
+    X, y = (
+        entrywise(lambda x: jnp.where(w[:, None] != 0, x, 0), rows.X),
+        jnp.where(w != 0, rows.y, 0),
+    )
+    return count, w.sum(), w @ w, w @ y, product(w, X), gaps(X, w != 0)
 
 
 _BULK = 10  # mean absolute deviations; 8 standard deviations of a normal
@@ -153,6 +157,7 @@ def _orthonormalise(design: Design, tame: Callable[[Array], Array]) -> _Factor:
     size, dtype = design.size, design.offset.dtype
     identity = jnp.eye(size, dtype=dtype)
     large = size > 32 and design.data.X.size * size > 1e8 and dtype == jnp.float64
+    large &= not isinstance(design.data.X, Sparse)
     dtypes = [jnp.float32] * large + [dtype, dtype]
     shifts = jnp.array([_shift(kind, size) for kind in dtypes], dtype)
     margins = jnp.array([30] * large + [1000, 0], dtype)
@@ -163,16 +168,16 @@ def _orthonormalise(design: Design, tame: Callable[[Array], Array]) -> _Factor:
 
         def block(rows: Rows) -> tuple[Array, ...]:
             root = jnp.sqrt(rows.weights)
-            X, y = root[:, None] * rows.X, root * tame(rows.y)
+            X, y = entrywise(lambda x: root[:, None] * x, rows.X), root * tame(rows.y)
             ways = [lambda: _gram(X.astype(jnp.float32)).astype(dtype)] * large
-            ways += [lambda: _gram(X), lambda: _gram(X @ old.basis)]
+            ways += [lambda: _gram(X), lambda: _gram(dense(X) @ old.basis)]
             return jax.lax.switch(stage, ways), product(y, X), y @ y
 
-        gram, moment, y_square = design.sum(block)
-        lengths = jnp.where(last, old.lengths, jnp.sqrt(_diagonal(gram)))
+        square, moment, y_square = design.sum(block)
+        lengths = jnp.where(last, old.lengths, jnp.sqrt(_diagonal(square)))
         inverse = jnp.where(last | (lengths == 0), 1, 1 / lengths)
-        gram = gram * jnp.outer(inverse, inverse) + shifts[stage] * identity
-        upper = jax.lax.linalg.cholesky(gram, symmetrize_input=False).T
+        square = square * jnp.outer(inverse, inverse) + shifts[stage] * identity
+        upper = jax.lax.linalg.cholesky(square, symmetrize_input=False).T
         change = inverse[:, None] * jax.scipy.linalg.solve_triangular(upper, identity)
         basis = jnp.where(last, old.basis, identity) @ change
         new = _Factor(basis, _diagonal(upper) ** 2, lengths, moment @ basis, y_square)
@@ -190,8 +195,8 @@ def _diagonal(matrix: Array) -> Array:
     return matrix.ravel()[:: len(matrix) + 1]  # a slice fuses; `jnp.diag` compiles two kernels
 
 
-def _gram(X: Array) -> Array:
-    return X.T @ X
+def _gram(X: Any) -> Array:
+    return gram(X, jnp.ones_like(X.values[:, 0])) if isinstance(X, Sparse) else X.T @ X
 
 
 _KNOTS = 0.2 * np.sinh(np.linspace(-3.6, 3.6, 16))

@@ -1,0 +1,77 @@
+"""Sparse and streamed rows give the answers of dense ones."""
+
+import tracemalloc
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import smoothjax as sj
+from benchmarks.problems import heavy_tailed
+from smoothjax.formula import quantreg
+
+x, Y = heavy_tailed(40_000, 1)
+GROUPS = np.arange(len(Y)) % 45
+X = np.column_stack([x + 1e6, np.eye(45)[GROUPS, 1:]])
+
+
+def chunks():
+    return sj.Chunks(lambda: ((X[i : i + 7001], Y[i : i + 7001]) for i in range(0, len(Y), 7001)))
+
+
+def answers(X):
+    fit = sj.fit(X, Y, sj.Quantile(0.8))
+    return {
+        "smoothed": fit.predict(X),
+        "covariance": sj.covariance(fit, X, Y, clusters=np.arange(len(Y)) // 100),
+        "exact": sj.fit(X, Y, sj.Quantile(0.80001, 0)).coef,
+        "lasso": sj.fit(X, Y, sj.Huber(1.0), penalty=sj.L1(0.003, standardize=True), tol=1e-8).coef,
+    }
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return answers(X)
+
+
+@pytest.mark.parametrize("store", [lambda: sparse.coo_matrix(X), chunks], ids=["sparse", "chunks"])
+def test_every_solver_gives_the_dense_answer(store, expected):
+    for name, found in answers(store()).items():
+        assert_allclose(found, expected[name], rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_a_memmap_is_never_copied_whole(tmp_path, expected):
+    np.save(tmp_path / "X.npy", X)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert_allclose(sj.fit(mapped, Y, sj.Quantile(0.8)).predict(X), expected["smoothed"], atol=1e-6)
+    tracemalloc.start()
+    sj.fit(mapped, Y, sj.Quantile(0.8))
+    assert tracemalloc.get_traced_memory()[1] < 0.7 * X.nbytes
+    tracemalloc.stop()
+    with pytest.raises(ValueError, match="under jit"):
+        jax.jit(lambda y: sj.fit(mapped, y, sj.Squared()))(Y)
+
+
+def test_trouble_in_a_source_reaches_the_caller():
+    seeds = iter(range(100))
+    shuffled = sj.Chunks(lambda: [(X, np.random.default_rng(next(seeds)).permutation(Y))])
+    with pytest.raises(ValueError, match="changed when they were read again"):
+        sj.fit(shuffled, Y, sj.Quantile(0.8))
+
+
+def test_a_formula_with_many_dummies_matches_dense_columns(expected):
+    data = pd.DataFrame({"y": Y, "x": X[:, 0], "g": GROUPS, "firm": np.arange(len(Y)) // 100})
+    result = quantreg("y ~ x + C(g)", data, 0.8, cluster="firm")
+    assert_allclose(result.bse, np.diag(expected["covariance"]) ** 0.5, rtol=1e-4)
+    assert_allclose(
+        result.predict(data[:3], interval=True).fit, expected["smoothed"][:3], atol=1e-6
+    )
+
+
+def test_a_problem_too_large_is_refused_at_once():
+    vast = np.broadcast_to(1.0, (10**9, 1000))
+    with pytest.raises(ValueError, match="Pass a NumPy memmap"):
+        sj.fit(vast, vast[:, 0], sj.Squared())
