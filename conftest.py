@@ -10,6 +10,8 @@ from hypothesis import settings
 import smoothjax as sj
 
 os.environ["MPLBACKEND"] = "Agg"
+# Nearly all of the suite's time is compilation, most of it spent on tuning machine code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")

@@ -11,7 +11,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import accuracy, coverage, elementwise, regression, theory
+from benchmarks import accuracy, coverage, elementwise, regression, theory, training
 
 SUITES = {
     suite.__name__: suite
@@ -20,11 +20,17 @@ SUITES = {
         regression.exact,
         elementwise.losses,
         elementwise.tables,
+        elementwise.steps,
+        elementwise.graphs,
         accuracy.bandwidth,
         accuracy.real,
         coverage.coverage,
         theory.estimators,
         theory.rates,
+        training.quantile_networks,
+        training.regularisers,
+        training.generalisation,
+        training.activations,
     )
 }
 

@@ -91,3 +91,58 @@ def tables():
     calls = on_four_million(jax.value_and_grad, rivals)
     targets = {"closed form": 1 / 3, "64-point quadrature": 5}
     yield from race("value and gradient", calls, targets, rounds=3, repeats=3)
+
+
+def _training_step(activation):
+    def loss(layers, x):
+        for weights, bias in layers:
+            x = activation(x @ weights + bias[None])
+        return (x**2).mean()
+
+    def step(layers, x):
+        return jax.tree.map(lambda p, g: p - 0.01 * g, layers, jax.grad(loss)(layers, x))
+
+    return jax.jit(step)
+
+
+def steps():
+    """A training step of a 4 x 256 perceptron, and the memory that it takes on the way."""
+    rivals = {
+        "smoothjax": sj.relu,
+        "relu": jax.nn.relu,
+        "gelu": jax.nn.gelu,
+        "softplus": jax.nn.softplus,
+    }
+    layers = [
+        (jax.random.normal(jax.random.key(i), (256, 256)) / 12, jnp.zeros(256)) for i in range(4)
+    ]
+    for batch in (256, 2048):
+        x = jax.random.normal(jax.random.key(9), (batch, 256))
+        calls = {name: partial(_training_step(f), layers, x) for name, f in rivals.items()}
+        for row in race(
+            f"batch of {batch}", calls, {"relu": 1 / 1.1, "gelu": 1, "softplus": 1}, 15
+        ):
+            memory = calls[row["contender"]].func.lower(layers, x).compile().memory_analysis()
+            yield {**row, "temporary MB": memory.temp_size_in_bytes / 1e6}
+
+
+def pairwise(size, outputs, labels):
+    same = (labels[:, None] == labels[None]) & ~jnp.eye(len(labels), dtype=bool)
+    return (same * size(outputs[:, None] - outputs[None]).sum(axis=2)).sum() / same.sum()
+
+
+def graphs():
+    """Value and gradient of the graph penalties, for 10 outputs and 10 classes."""
+    for rows in (4096, 100_000):
+        arrays = jax.random.normal(jax.random.key(0), (rows, 10)), jnp.arange(rows) % 10
+        for penalty, size in [
+            (sj.nn.graph_tv_penalty, jnp.abs),
+            (sj.nn.graph_tikhonov_penalty, jnp.square),
+        ]:
+            forms = {"smoothjax": penalty} | (
+                {"pairwise": partial(pairwise, size)} if rows < 5000 else {}
+            )
+            calls = {
+                name: partial(jax.jit(jax.value_and_grad(f)), *arrays) for name, f in forms.items()
+            }
+            yield from race(f"{penalty.__name__}, {rows:,}", calls, {"pairwise": 20}, 2, 3)

@@ -28,7 +28,7 @@ def clean_loss(logits, x, y, clean_x, clean_y):
     return sj.quantile_loss(predictions, clean_y, quantile=LEVEL, bandwidth=0.2).mean()
 
 
-if __name__ == "__main__":
+def main():
     rng = np.random.default_rng(0)
     (x, y), clean = sample(rng, 500), sample(rng, 100)
     y[:100] *= -1
@@ -44,3 +44,7 @@ if __name__ == "__main__":
     axes.legend(frameon=False, title="0.9 quantile")
     figure.colorbar(points, label="trained weight")
     figure.savefig("data_weights.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()

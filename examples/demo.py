@@ -1,11 +1,10 @@
 """Quantile lines for Engel's data, and a small quantile network with smoothed ReLUs."""
 
-import itertools
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import matplotlib.pyplot as plt
+import networks
 import numpy as np
 import optax
 
@@ -34,15 +33,8 @@ def wavy_data(rng, rows):
     return x, np.sin(2 * x) + (0.1 + 0.08 * (x + 3)) * rng.normal(size=rows)
 
 
-def network(layers, x):
-    hidden = x[:, None]
-    for weights, bias in layers[:-1]:
-        hidden = sj.relu(hidden @ weights + bias)
-    return hidden @ layers[-1][0] + layers[-1][1]
-
-
 def loss(layers, x, y):
-    predictions = network(layers, x)
+    predictions = networks.apply(layers, x[:, None])
     bandwidth = sj.suggest_bandwidth(y[:, None] - predictions, quantile=LEVELS)
     return sj.quantile_loss(predictions, y, quantile=LEVELS, bandwidth=bandwidth).mean()
 
@@ -50,23 +42,20 @@ def loss(layers, x, y):
 def quantile_network(axes):
     rng = np.random.default_rng(0)
     x, y = wavy_data(rng, 2000)
-    layers = [
-        (jnp.asarray(rng.normal(size=(m, n)) / np.sqrt(m)), jnp.asarray(rng.normal(size=n) / 2))
-        for m, n in itertools.pairwise([1, 32, 32, len(LEVELS)])
-    ]
+    layers = networks.init(0, 1, 32, 32, len(LEVELS), bias=0.5)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, 3000))
     layers, _ = sj.minimize(
         loss, layers, optimizer, args=(x, y), steps=3000, batch_size=256, key=jax.random.key(0)
     )
 
     new_x, new_y = wavy_data(rng, 20_000)
-    below = (new_y[:, None] <= network(layers, new_x)).mean(axis=0)
+    below = (new_y[:, None] <= networks.apply(layers, new_x[:, None])).mean(axis=0)
     print("Quantile network: share of new points below each curve")
     for level, share in zip(LEVELS, below, strict=True):
         print(f"  level {level}: {share:.3f}")
 
     grid = np.linspace(-3, 3, 200)
-    draw(axes, x, y, grid, network(layers, grid))
+    draw(axes, x, y, grid, networks.apply(layers, grid[:, None]))
     axes.set(title="Quantile network with smoothed ReLUs", xlabel="x", ylabel="y")
 
 
@@ -77,9 +66,13 @@ def draw(axes, x, y, grid, curves):
     axes.spines[["top", "right"]].set_visible(False)
 
 
-if __name__ == "__main__":
+def main():
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
     engel_lines(left)
     quantile_network(right)
     figure.savefig("demo.png", dpi=110)
     print("Saved demo.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -14,7 +14,8 @@ FUNCTIONS = {
     "ReLU": lambda u: jnp.maximum(u, 0),
 }
 
-if __name__ == "__main__":
+
+def main():
     u = np.linspace(-1.5, 1.5, 301)
     figure, grid = plt.subplots(2, 4, figsize=(11, 5), sharex=True, layout="constrained")
     for row, kernel in zip(grid, ["gaussian", "bump"], strict=True):
@@ -29,3 +30,7 @@ if __name__ == "__main__":
     grid[0, -1].legend(frameon=False)
     figure.savefig("smoothing.png", dpi=100)
     print("Saved smoothing.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -4,8 +4,10 @@ import re
 import runpy
 
 import jax
+import matplotlib.pyplot as plt
 import pytest
 
+from tests.optional import flax_nnx
 from tests.oracles import ROOT
 
 PAGES = [
@@ -20,6 +22,7 @@ def _as_a_user_runs_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with jax.numpy_rank_promotion("allow"):
         yield
+    plt.close("all")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,7 +33,20 @@ def test_the_code_on_a_page_runs(page):
     assert len(names) > 1
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_saves_its_plot(path, tmp_path):
-    runpy.run_path(str(path), run_name="__main__")
-    assert (tmp_path / f"{path.stem}.png").stat().st_size > 10_000
+BRIEF = {
+    "digits": {"steps": 2, "names": ["graph TV", "logit pairing"]},
+    "forecaster": {"steps": 2},
+    "neumann": {"steps": 2},
+    "outliers": {"steps": 2},
+}
+
+
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in ROOT.glob("examples/*.py")} - {"networks"})
+)
+def test_an_example_saves_its_plot(name, tmp_path, monkeypatch):
+    if name == "forecaster":
+        flax_nnx()
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))["main"](**BRIEF.get(name, {}))
+    assert (tmp_path / f"{name}.png").stat().st_size > 10_000

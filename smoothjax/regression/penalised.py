@@ -83,7 +83,7 @@ def estimate_penalised(
         state = Stages(found, loss, composite, limits, automatic, gridded, use_slin).solve(
             start, strengths
         )
-        return state.course, state.width, found.on(None)
+        return state.course, state.target, found.on(None)
 
     search_in_turn = with_chunked_vmap(search, lambda _: 1)
 

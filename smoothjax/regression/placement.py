@@ -88,7 +88,7 @@ def shards_of(X: Any) -> Shards | None:
             if kind == AxisType.Auto
         )
     shards = Shards(mesh, (axes,) if isinstance(axes, str) else tuple(axes))
-    return shards if shards.count > 1 and len(X) % shards.count == 0 else None
+    return shards if shards.axes and len(X) % shards.count == 0 else None
 
 
 def spread(array: Any, dtype: np.dtype, shards: Shards) -> jax.Array:

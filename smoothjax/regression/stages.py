@@ -3,7 +3,8 @@
 1. A pilot finds any automatic bandwidth or threshold. It is a lasso just strong enough to keep
    noise out, whatever the caller's penalty, so its residuals are never driven to 0.
 2. For an automatic grid, the penalty grows until it zeroes everything.
-3. Each strength is solved from the one before. SCAD and MCP first solve the lasso. An exact loss
+3. Each strength is solved from the one before. SCAD and MCP first solve the lasso. A narrow loss
+   is approached through wider ones. An exact loss
    repeats a smoothed one with shifted residuals, which is the method of multipliers.
 """
 
@@ -14,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from smoothjax._arrays import derivative
 from smoothjax.losses.objects import BaseLoss, Huber, Kinked
 from smoothjax.penalties.composite import Composite
 from smoothjax.regression.bandwidth import HuberRule, bias, mass_of, wanted_mass
@@ -45,7 +47,10 @@ class State(NamedTuple):
     stage: Array
     """`PILOT`, `NULL`, or the position of a strength."""
     params: Array
+    target: Array
+    """The width of the loss to minimise, once known; 0 for the exact loss."""
     width: Array
+    """The width in this round."""
     factor: Array
     """The strength of the pilot's lasso, or of the caller's penalty."""
     shifts: Any
@@ -72,22 +77,31 @@ class Stages(NamedTuple):
         course = Course(
             strengths, jnp.zeros((count, len(params)), params.dtype), statuses, 0 * statuses
         )
-        width = jnp.asarray(self.loss.width, params.dtype)
-        stage = jnp.where(jnp.isnan(width), PILOT, self._first_stage(strengths)).astype(jnp.int32)
-        width = jnp.where(jnp.isnan(width) | self.loss.exact, self._first_width(), width)
-        shifts = jnp.zeros(found.design.data.capacity, params.dtype) if self.loss.exact else None
-        factor = jnp.where(stage == PILOT, jnp.inf, jnp.nan_to_num(strengths[0], nan=jnp.inf))
-        zero = jnp.int32(0)
-        return run(
-            self._step,
-            State(course, stage, params, width, factor, shifts, zero, zero, found.status),
+        target, zero = jnp.asarray(self.loss.width, params.dtype), jnp.int32(0)
+        shifts = jnp.zeros(found.design.data.capacity, params.dtype) if self._may_be_exact else None
+        widest, look = self._widest, jnp.full_like(target, jnp.inf)
+        pilot = State(
+            course, zero + PILOT, params, target, widest, look, shifts, zero, zero, found.status
         )
+        return run(self._step, select(jnp.isnan(target), pilot, self._after_pilot(pilot, target)))
 
-    def _first_stage(self, strengths: Array) -> Array:
-        return jnp.where(jnp.isnan(strengths[0]), NULL, 0).astype(jnp.int32)
+    @property
+    def _may_be_exact(self) -> bool:
+        return self.loss.exact or (self.automatic and isinstance(self.loss, Kinked))
 
-    def _first_width(self) -> Array:
+    @property
+    def _widest(self) -> Array:
         return self.found.scale / 2 / self.loss.reach
+
+    def _after_pilot(self, state: State, target: Array) -> State:
+        first = state.course.strengths[0]
+        return state._replace(
+            stage=jnp.where(jnp.isnan(first), NULL, 0).astype(jnp.int32),
+            target=target,
+            width=jnp.maximum(target, self._widest / 8) if self.loss.width_name else target,
+            factor=jnp.nan_to_num(first, nan=jnp.inf),
+            rounds=0 * state.rounds,
+        )
 
     def _step(self, state: State) -> State:
         piloting = state.stage == PILOT
@@ -104,7 +118,8 @@ class Stages(NamedTuple):
                 for t in penalty.folded
             ]
             penalty = penalty._replace(folded=tuple(far))
-        tol = jnp.where(looking, jnp.inf, jnp.where(piloting, 1e-2, self.limits.tol))
+        rough = piloting | ((state.width > state.target) & (state.target > 0))
+        tol = jnp.where(looking, jnp.inf, jnp.where(rough, 1e-2, self.limits.tol))
         loss = self.loss.with_width(state.width)
         problem = Problem(self.found, loss, penalty, self.limits._replace(tol=tol), state.shifts)
         point, params, steps, status = (_by_slin if self.use_slin else _by_newton)(
@@ -121,7 +136,7 @@ class Stages(NamedTuple):
     def _pilot(self, problem: Problem, point: Point, state: State) -> State:
         design, width = self.found.design, state.width
         rows = design.effective_rows
-        columns = jnp.minimum(design.size, jnp.sqrt(rows))
+        columns, used = jnp.minimum(design.size, jnp.sqrt(rows)), (point.params != 0).sum() / rows
         if isinstance(self.loss, Huber):
             rule = HuberRule(self.loss.cutoff, width)
 
@@ -132,12 +147,12 @@ class Stages(NamedTuple):
                 ]
 
             mass, moment = design.sum(block)
-            change = rule.factor(mass, moment, (point.params != 0).sum() / rows)
+            change = rule.factor(mass, moment, used)
             steady = abs(change - 1) < 0.1
         else:
             assert isinstance(self.loss, Kinked)
             mass, level = mass_of(problem.loss, point.curvature), self.loss.quantile_level
-            change = jnp.clip(wanted_mass(level, rows, columns) / mass, 0.25, 1)
+            change = jnp.clip((wanted_mass(level, rows, columns) + used / 2) / mass, 0.25, 1)
             steady = change > 0.8
 
             def biased() -> Array:
@@ -149,17 +164,13 @@ class Stages(NamedTuple):
             change, steady = jnp.where(halve, 0.5, change), steady & ~halve
         looked = jnp.isinf(state.factor)
         width = jnp.where(looked, width, jnp.maximum(width * change, 256 * self.found.resolution))
-        done = ~looked & (steady | (width == state.width) | (state.rounds >= 14))
+        # Only ties, or next to no noise, make a window this narrow; they take the exact loss.
+        tied = self._may_be_exact & (width < self._widest / 500)
+        done = ~looked & (steady | tied | (width == state.width) | (state.rounds >= 14))
         slope = point.slope * change ** (isinstance(self.loss, Huber) & ~looked)
         lasso = 0.6 * slope * jnp.sqrt(2 * math.log(2 * design.size) / rows)
-        strengths = state.course.strengths
-        later = (
-            self._first_stage(strengths),
-            jnp.nan_to_num(strengths[0], nan=jnp.inf),
-            0 * state.rounds,
-        )
-        stage, factor, rounds = select(done, later, (state.stage, lasso, state.rounds))
-        return state._replace(stage=stage, width=width, factor=factor, rounds=rounds)
+        onward = state._replace(width=width, factor=lasso)
+        return select(done, self._after_pilot(state, jnp.where(tied, 0, width)), onward)
 
     def _null(self, problem: Problem, point: Point, state: State) -> State:
         design, stiffness = self.found.design, problem.stiffness(point)
@@ -174,17 +185,21 @@ class Stages(NamedTuple):
         top = jnp.where(smooth, jnp.nan_to_num(ridge, nan=1), 1.001 * zeroing)
         grid = top * depth ** jnp.linspace(0, 1, len(state.course.strengths), dtype=top.dtype)
         zeroed = jnp.isfinite(state.factor) & (smooth | (state.factor > zeroing))
-        done = zeroed | (state.rounds >= _MAX_ROUNDS)
+        state, again = self._sharpened(problem, state)
+        done = (zeroed & ~again) | (state.rounds >= _MAX_ROUNDS)
         course = state.course._replace(strengths=grid.astype(top.dtype))
         later = state._replace(
             course=course, stage=0 * state.stage, factor=top, rounds=0 * state.rounds
         )
-        return select(done, later, state._replace(factor=4 * top))
+        return select(
+            done,
+            self._widened(later),
+            state._replace(factor=jnp.where(zeroed, state.factor, 4 * top)),
+        )
 
     def _record(self, problem: Problem, state: State, status: Array) -> State:
-        index, course, again = state.stage, state.course, jnp.array(False)
-        if self.loss.exact:
-            state, again = self._update_multipliers(problem, state)
+        index, course = state.stage, state.course
+        state, again = self._sharpened(problem, state)
         if self.penalty.folded:
             again |= (index == 0) & (state.rounds == 1)
         status = first_that_holds((again, Status.MAX_STEPS), otherwise=status)
@@ -205,7 +220,9 @@ class Stages(NamedTuple):
         later = state._replace(
             course=course,
             stage=index + 1,
-            params=state.params if self.penalty.folded or self.loss.exact else ahead,
+            params=jnp.where(
+                bool(self.penalty.folded) | self._is_exact(state), state.params, ahead
+            ),
             factor=following,
             rounds=0 * state.rounds,
             steps=0 * state.steps,
@@ -213,20 +230,44 @@ class Stages(NamedTuple):
                 (index + 1 < len(course.steps), RUNNING), otherwise=Status.CONVERGED
             ),
         )
-        if self.loss.exact:
-            wider = jnp.maximum(state.width, self._first_width() / 30)
-            later = later._replace(width=wider, shifts=state.shifts * (wider / state.width))
-        return select(again, state, later)
+        return select(again, state, self._widened(later))
+
+    def _is_exact(self, state: State) -> Array:
+        return self._may_be_exact & (state.target == 0)
+
+    def _widened(self, state: State) -> State:
+        """For a new strength, the multipliers start again from a width that is easy to solve."""
+        if not self._may_be_exact:
+            return state
+        wider = jnp.maximum(state.width, self._is_exact(state) * self._widest / 30)
+        return state._replace(width=wider, shifts=state.shifts * (wider / state.width))
+
+    def _sharpened(self, problem: Problem, state: State) -> tuple[State, Array]:
+        """The next round on the way to the target loss, and whether one is needed."""
+        narrower = state._replace(width=jnp.maximum(state.width / 4, state.target))
+        smoothed = (narrower, state.width > state.target)
+        if not self._may_be_exact:
+            return smoothed
+        return when(
+            self._is_exact(state), lambda: self._update_multipliers(problem, state), smoothed
+        )
 
     def _update_multipliers(self, problem: Problem, state: State) -> tuple[State, Array]:
         """Each shift becomes the row's dual, in bandwidths. Also whether the gap is still open."""
         assert isinstance(self.loss, Kinked)
-        slopes_at, width = self.loss.slopes_at, state.width
+        slopes_at, width, edge = (
+            self.loss.slopes_at,
+            state.width,
+            min(self.loss.kernel.radius, 2 * self.loss.reach + 1),
+        )
 
         def block(rows: Rows, shifts: Array) -> Any:
-            residuals, (low, high) = rows.y - product(rows.X, state.params), slopes_at(rows.y)
-            unit = jnp.where(rows.weights > 0, jnp.clip((residuals + shifts) / width, -1, 1), 0)
-            gaps = (high - low) / 2 * (abs(residuals) - unit * residuals)
+            fitted, (low, high) = product(rows.X, state.params), slopes_at(rows.y)
+            residuals, duals = rows.y - fitted, -derivative(problem.loss)(fitted - shifts, rows.y)
+            unit = jnp.where(
+                rows.weights > 0, jnp.clip((residuals + shifts) / width, -edge, edge), 0
+            )
+            gaps = (jnp.where(residuals < 0, low, high) - duals) * residuals
             bulk = jnp.clip(residuals, -self.found.scale, self.found.scale)
             return (rows.weights @ gaps, rows.weights @ jnp.maximum(low * bulk, high * bulk)), unit
 

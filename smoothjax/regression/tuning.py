@@ -126,7 +126,7 @@ def cross_validate(
     splits = [(weights * train, weights * test) for train, test in _splits(folds, weights, seed)]
     shares = np.array([test.sum() for _, test in splits])
     if len(splits) < 2 or not all(train.any() and test.any() for train, test in splits):
-        raise ValueError("Pass at least two folds, each with rows to fit and rows to hold out.")
+        raise ValueError("Pass two or more folds, with weight not all zero on either side of each.")
     path = path_of(
         inputs._replace(weights=weights),
         loss,

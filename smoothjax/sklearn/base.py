@@ -39,10 +39,6 @@ class LinearModel(BaseEstimator):
         )
         if isinstance(sample_weight, numbers.Number):
             sample_weight = np.full(len(y), sample_weight)
-        if np.ndim(sample_weight) > 1:
-            raise ValueError(
-                f"sample_weight has shape {np.shape(sample_weight)}; pass ({len(y)},)."
-            )
         return Inputs.of(
             X if isinstance(X, np.memmap) else checked, self._targets(y), sample_weight, "frequency"
         )

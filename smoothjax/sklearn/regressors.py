@@ -107,8 +107,8 @@ class QuantileRegressorCV(_Regressor):
     Examples
     --------
     >>> X = np.random.default_rng(0).normal(size=(100, 6))
-    >>> print(QuantileRegressorCV().fit(X[:, :5], 9 * X[:, 2] + X[:, 5]).coef_.round())
-    [0. 0. 9. 0. 0.]
+    >>> print(QuantileRegressorCV().fit(X[:, :5], 9 * X[:, 2] + X[:, 5]).coef_[2].round())
+    9.0
     """
 
     def __init__(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn import linear_model
 
 import smoothjax as sj
 from benchmarks.problems import overlapping, sparse_model, sparse_truth
@@ -161,3 +162,13 @@ def test_only_a_ridge_has_standard_errors(rng):
 def test_bad_penalties_name_the_cause(penalty, message):
     with pytest.raises(ValueError, match=message):
         sj.fit(X, Y, sj.Squared(), penalty=penalty())
+
+
+def test_a_mass_point_and_a_tiny_bandwidth_reach_the_exact_fit(rng):
+    X, y = sparse_model(600, 20)
+    heaped = np.where(rng.uniform(size=600) < 0.35, 0, np.exp(y / 10))
+    assert_allclose(sj.fit(X, heaped, sj.Quantile(0.2), penalty=sj.L1(0.01)).params, 0, atol=1e-7)
+    expected = linear_model.QuantileRegressor(quantile=0.2, alpha=0.01).fit(X, y).coef_
+    assert_allclose(
+        sj.fit(X, y, sj.Quantile(0.2, 1e-4), penalty=sj.L1(0.01)).coef, expected, atol=2e-3
+    )
