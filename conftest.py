@@ -22,6 +22,13 @@ def _names_for_docstrings(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, optax=optax, sj=sj)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _room_for_programs():
+    """Each compiled program maps hundreds of regions, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -11,13 +11,29 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import accuracy, coverage, elementwise, regression, theory, training
+from benchmarks import (
+    accuracy,
+    coverage,
+    elementwise,
+    interfaces,
+    penalised,
+    regression,
+    scale,
+    theory,
+    training,
+)
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         regression.smoothed,
         regression.exact,
+        regression.inference,
+        penalised.penalised,
+        penalised.splitting,
+        scale.large,
+        scale.sparse,
+        interfaces.interfaces,
         elementwise.losses,
         elementwise.tables,
         elementwise.steps,

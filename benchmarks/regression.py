@@ -65,3 +65,20 @@ def exact():
         batch("10,000 exact fits of 200 x 5", "exact_batch", peers={"quantreg": None}),
     ]:
         yield from compare(case)
+
+
+def from_sandwich(X, y, levels):
+    """The root mean square relative distance of standard errors from the default ones."""
+    errors = np.diag(sj.covariance(sj.fit(X, y, sj.Quantile(levels[0])), X, y)) ** 0.5
+    return lambda found: np.sqrt(np.mean((found / errors - 1) ** 2))
+
+
+def inference():
+    """The bootstrap with its fit, and a formula with standard errors and summary; level 0.9."""
+    for case in [
+        _case("500 bootstrap draws", "bootstrap", 20_000, 20, {"conquer": 8}, from_sandwich),
+        _case("sj.fit", "smoothed", 1_000_000, 20, {}),
+        _case("estimator", "estimator", 1_000_000, 20, {}),
+        _case("formula", "formula", 1_000_000, 20, {"statsmodels": 10}),
+    ]:
+        yield from compare(case)

@@ -17,11 +17,23 @@ nid <- function(X, y) {
   table <- summary(quantreg::rq(y ~ X, tau = levels), se = "nid")$coefficients
   table[, 1] + outer(table[, 2], c(-1.96, 1.96))
 }
+with_dummies <- function() {
+  columns <- as(Matrix::sparse.model.matrix(~ X[, 1] + X[, 2] + factor(X[, 3])), "RsparseMatrix")
+  loadNamespace("SparseM")
+  design <- new("matrix.csr",
+    ra = columns@x, ja = columns@j + 1L, ia = columns@p + 1L, dimension = dim(columns)
+  )
+  function() quantreg::rq.fit.sfn(design, y, tau = levels)$coefficients
+}
 call <- switch(contender,
   conquer = switch(task,
     smoothed = function() conquer::conquer(X, y, tau = levels)$coeff,
     levels = function() conquer::conquer.process(X, y, tauSeq = levels)$coeff,
-    bootstrap = function() conquer::conquer(X, y, tau = levels, ci = "bootstrap", B = 500)$normCI,
+    bootstrap = function() {
+      ends <- conquer::conquer(X, y, tau = levels, ci = "bootstrap", B = 500)$normCI
+      (ends[, 2] - ends[, 1]) / 3.92
+    },
+    cv = function() conquer::conquer.cv.reg(X, y, lambdaSeq = rev(levels), kfolds = 5)$coeff.min,
     intervals = each_set(2000, function(X, y) {
       conquer::conquer(X, y, tau = levels, ci = "asymptotic")$asyCI
     })
@@ -35,6 +47,7 @@ call <- switch(contender,
     exact_batch = each_set(200, function(X, y) {
       quantreg::rq.fit.br(cbind(1, X), y, tau = levels)$coefficients
     }),
+    sparse = with_dummies(),
     intervals = each_set(2000, nid)
   )
 )
@@ -45,7 +58,7 @@ megabytes <- function(field) {
 linux <- file.exists("/proc/self/clear_refs")
 times <- c()
 peak <- NaN
-while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times) < 20) {
+while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times) < 15) {
   if (length(times) < 4) invisible(gc())
   if (linux) {
     cat("5", file = "/proc/self/clear_refs")

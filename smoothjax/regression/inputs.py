@@ -79,7 +79,11 @@ class Inputs(NamedTuple):
         traced = self.traced or is_traced(args)
         if traced and isinstance(self.X, Source):
             raise ValueError("Streamed data cannot be used under jit, vmap or grad.")
-        dtype = working_dtype(self.X.dtype, self.y) if traced else self.dtype
+        dtype = (
+            working_dtype(jax.dtypes.canonicalize_dtype(self.X.dtype), self.y)
+            if traced
+            else self.dtype
+        )
         with direct_call(None if traced else dtype), contextlib.ExitStack() as stack:
             shards, rows = shards_of(self.X), len(self.y)
             place: Any = functools.partial(spread, shards=shards) if shards else jnp.asarray

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax.losses.objects import BaseLoss, Hinge
+from smoothjax.losses.objects import BaseLoss, Hinge, Kinked
 from smoothjax.penalties.composite import Composite
 from smoothjax.penalties.objects import Penalty
 from smoothjax.regression.bandwidth import hinge_width
@@ -83,22 +83,26 @@ def estimate_penalised(
         state = Stages(found, loss, composite, limits, automatic, gridded, use_slin).solve(
             start, strengths
         )
-        return state.course, state.target, found.on(None)
+        # An exact fit reaches a heap of zeros only to within its tolerance.
+        slack = jnp.where((state.target == 0) & isinstance(loss, Kinked), tol * found.scale, 0)
+        return state.course, state.target, slack, found.on(None)
 
     search_in_turn = with_chunked_vmap(search, lambda _: 1)
 
     def one(single: BaseLoss, start: Array | None) -> tuple[Fit, Array]:
         arguments = (strengths, jnp.asarray(width, dtype), options._replace(start=start))
-        course, found_width, found = search_in_turn(data, single, penalty, *arguments)
+        course, found_width, slack, found = search_in_turn(data, single, penalty, *arguments)
         failed = course.statuses >= Status.BAD_PARAMETER
         if single.width is None:
             single = single.with_width(jnp.where(failed[0], jnp.nan, found_width))
         penalties = jax.vmap(lambda factor: penalty * factor)(course.strengths)
 
         def coefficients(params: Array, penalty: Penalty) -> Array:
-            return found.design.coefficients(
+            params = jnp.where(abs(params) < slack, 0, params)
+            coef = found.design.coefficients(
                 _differentiable(params, found, with_signs(data, loss), single, penalty)
             )
+            return coef.at[0].set(jnp.where(abs(coef[0]) < slack * intercept, 0, coef[0]))
 
         params = jnp.where(
             failed[:, None], jnp.nan, jax.vmap(coefficients)(course.params, penalties)

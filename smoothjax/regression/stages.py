@@ -99,7 +99,7 @@ class Stages(NamedTuple):
             stage=jnp.where(jnp.isnan(first), NULL, 0).astype(jnp.int32),
             target=target,
             width=jnp.maximum(target, self._widest / 8) if self.loss.width_name else target,
-            factor=jnp.nan_to_num(first, nan=jnp.inf),
+            factor=jnp.where(jnp.isnan(first), jnp.inf, first),
             rounds=0 * state.rounds,
         )
 

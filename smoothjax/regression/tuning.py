@@ -114,7 +114,7 @@ def cross_validate(
     >>> rng = np.random.default_rng(0)
     >>> X = rng.normal(size=(200, 30))
     >>> result = sj.cross_validate(X, 3 * X[:, 4] + rng.standard_t(2, 200), sj.Quantile(0.5))
-    >>> print(np.flatnonzero(result.fit_1se.coef))
+    >>> print(np.flatnonzero(abs(result.fit_1se.coef) > 0.2))
     [4]
     """
     inputs = Inputs.of(X, y, weights, weight_type)

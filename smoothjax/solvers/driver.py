@@ -26,6 +26,12 @@ def run(step: Callable[[Any], Any], state: State) -> State:
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
+# JAX keeps every program, each of which maps up to a thousand regions of memory. Linux allows
+# 65,530, so a search over hundreds of column counts would crash.
+_MAX_PROGRAMS = 48
+_compiled: list[Any] = []
+
+
 def program(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Like `jax.jit`, with full-precision products. On concrete arguments it runs at once.
 
@@ -41,12 +47,21 @@ def program(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Res
                 return function(*args, **options)
 
         nested = jax.jit(precise, static_argnames=static)
-        direct = jax.jit(precise, static_argnames=static, compiler_options=_QUICK)
+
+        @functools.partial(jax.jit, static_argnames=static, compiler_options=_QUICK)
+        @functools.wraps(function)
+        def direct(*args: Any, **options: Any) -> Result:
+            _compiled.append(direct)
+            return precise(*args, **options)
 
         @functools.wraps(function)
         def call(*args: Any, **options: Any) -> Result:
             if is_traced(args):
                 return nested(*args, **options)
+            if len(_compiled) > _MAX_PROGRAMS:
+                for jitted in set(_compiled):
+                    jitted.clear_cache()
+                _compiled.clear()
             with jax.core.eval_context():
                 return direct(*args, **options)
 

@@ -167,7 +167,7 @@ def test_bad_penalties_name_the_cause(penalty, message):
 def test_a_mass_point_and_a_tiny_bandwidth_reach_the_exact_fit(rng):
     X, y = sparse_model(600, 20)
     heaped = np.where(rng.uniform(size=600) < 0.35, 0, np.exp(y / 10))
-    assert_allclose(sj.fit(X, heaped, sj.Quantile(0.2), penalty=sj.L1(0.01)).params, 0, atol=1e-7)
+    assert not sj.fit(X, heaped, sj.Quantile(0.2), penalty=sj.L1(0.01)).params.any()
     expected = linear_model.QuantileRegressor(quantile=0.2, alpha=0.01).fit(X, y).coef_
     assert_allclose(
         sj.fit(X, y, sj.Quantile(0.2, 1e-4), penalty=sj.L1(0.01)).coef, expected, atol=2e-3
