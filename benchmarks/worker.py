@@ -5,6 +5,7 @@ from the folder, and writes there the first and warm times, the peak memory and 
 """
 
 import contextlib
+import gc
 import re
 import sys
 import time
@@ -164,6 +165,8 @@ def measure(call):
     times, peak = [], np.nan
     while not times or ((sum(times[1:]) < 2 or len(times) < 4) and sum(times) < 15):
         before = np.nan
+        if len(times) < 4:
+            gc.collect()
         with contextlib.suppress(OSError):  # only Linux can reset the peak
             Path("/proc/self/clear_refs").write_text("5")
             before = _megabytes("VmRSS") - _megabytes("RssFile")

@@ -172,7 +172,10 @@ def _nearby_minimum(
     kinked = loss.width_name == "bandwidth"
     rule = Toward(jnp.maximum(loss.width, least * move), move / 8 / loss.reach if kinked else 0)
     rounding = jnp.maximum(found.resolution, jnp.finfo(dtype).eps * jnp.minimum(move, found.scale))
-    path = Path(design, loss, rule, newton.Limits(0.05, 500, rounding.astype(dtype)))
+    # Passes that skip the value are quicker, but too unsure a guide with few rows.
+    plenty = design.data.length >= max(4096, 100 * design.size)
+    typical = (fit.slope_square.astype(dtype), stiffness.astype(dtype)) if plenty else None
+    path = Path(design, loss, rule, newton.Limits(0.05, 500, rounding.astype(dtype)), typical)
     radius, shape = found.scale.astype(dtype), (stiffness * fit.inverse).astype(dtype)
     state = path.solve((fit.params - origin).astype(dtype), radius, found.status, shape)
     return origin + path.params(state), state.status

@@ -41,6 +41,7 @@ class Influence(NamedTuple):
     params: Array
     inverse: Array
     """Of the Hessian of the mean loss."""
+    slope_square: Array
     inflation: Array
     """The factor on standard errors that allows for the noise in `inverse`."""
     diagnosis: Diagnosis
@@ -83,13 +84,13 @@ def influence(
         inverse, tied = windows.settle()
         # Measured: this brings 95% intervals to 95% in tails, and adds 2% at n / p = 300.
         inflation = 1 + 0.3 / jnp.sqrt(support)
-        return Influence(loss, params, inverse, inflation, Diagnosis(solves, support, tied))
+        return Influence(loss, params, inverse, point.slope_square, inflation, Diagnosis(solves, support, tied))
     identity = jnp.eye(design.size, dtype=params.dtype)
     hessian = design.with_ridge(point.curvature * identity) if pooled else objective.hessian(params)
     diagnosis = Diagnosis(
         solves, support / 2, loss.width_name is not None and loss.width <= rounding
     )
-    return Influence(loss, params, jnp.linalg.inv(hessian), jnp.ones_like(support), diagnosis)
+    return Influence(loss, params, jnp.linalg.inv(hessian), point.slope_square, jnp.ones_like(support), diagnosis)
 
 
 class _Windows(NamedTuple):

@@ -88,14 +88,14 @@ class Norms(Term):
             inverse = 1 / (d * t + w)
             total = self._totals(shares * inverse**2)
             step = total * (jnp.sqrt(total) - 1) / self._totals(shares * d * inverse**3)
-            return t + jnp.where(shrinks, step, 0)
+            return jnp.maximum(t + jnp.where(shrinks, step, 0), 0)  # rounding, on the very edge
 
         fixed, eps = jax.lax.stop_gradient((shares, w, d)), jnp.finfo(v.dtype).eps
         first = (1 - fixed[1]) / self._totals(fixed[0] * fixed[2])
-        t, _ = jax.lax.while_loop(
-            lambda s: (s[0] - s[1] > eps**0.25 * s[0]).any(),
-            lambda s: (newton(s[0], *fixed), s[0]),
-            (first, 0 * first),
+        t, *_ = jax.lax.while_loop(
+            lambda s: (s[0] - s[1] > eps**0.25 * s[0]).any() & (s[2] < 50),
+            lambda s: (newton(s[0], *fixed), s[0], s[2] + 1),
+            (first, 0 * first, jnp.int32(0)),
         )
         t = newton(t, shares, w, d)  # it also carries the derivatives
         return jnp.where(shrinks, pull * t / (d * t + w), jnp.where(self.weights > 0, 0, v))

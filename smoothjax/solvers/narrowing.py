@@ -75,6 +75,7 @@ class Path(NamedTuple):
     loss: Any
     rule: Rule
     limits: newton.Limits
+    typical: tuple[Array, Array] | None = None
 
     @property
     def narrowest(self) -> Array:
@@ -82,7 +83,7 @@ class Path(NamedTuple):
 
     def objective(self, width: Array) -> Objective:
         watch = functools.partial(self.rule.watch, width)
-        return Objective(self.design, self.loss.with_width(width), watch)
+        return Objective(self.design, self.loss.with_width(width), watch, self.typical)
 
     def init(self, params: Array, radius: Array, status: Array) -> State:
         width = jnp.maximum(self.rule.start, self.narrowest).astype(params.dtype)

@@ -35,8 +35,14 @@ class Objective(NamedTuple):
     """A `RowFunction`."""
     watch: Callable[[Array, Array], Any] = lambda predictions, targets: ()
     """Further values to average in each pass, at no cost in memory traffic."""
+    typical: tuple[Array, Array] | None = None
+    """A mean squared slope and curvature to assume. A pass then finds only the gradient, at half
+    the cost, and steps are judged by their slopes."""
 
     def at(self, params: Array) -> Point:
+        if self.typical is not None:
+            return Point(params, jnp.zeros_like(params[0]), self.gradient(params), *self.typical, ())
+
         def terms(x: Array, y: Array) -> Any:
             slope = derivative(self.loss)(x, y)
             value, curvature = self.loss(x, y), derivative(derivative(self.loss))(x, y)

@@ -142,7 +142,7 @@ class _Model(NamedTuple):
 
     def minimise(self, sparse: Array) -> tuple[Array, Array]:
         params, size = self.point.params, len(sparse)
-        sizes = [m for m in _SIZES if m < min(size / 2, self.problem.found.design.data.length)]
+        sizes = [m for m in _SIZES if m < min(size / 2, 3 * self.problem.found.design.data.length)]
         if self.penalty.jumps or not self.penalty.kinked or not sizes:
             return self._on_all()
         used, wanted = params != 0, (params == 0) & (sparse != 0)
@@ -150,7 +150,8 @@ class _Model(NamedTuple):
         needed = used.sum() + jnp.minimum(wanted.sum(), room)
         pull = abs(self.point.gradient) / self.point.slope
         rank = jnp.where(used, 8, jnp.where(wanted, 2 + abs(sparse) / abs(sparse).max(), pull))
-        order = jax.lax.top_k(rank.astype(jnp.float32), sizes[-1])[1]
+        # Without the barrier, XLA merges the slices below into a full sort.
+        order = jax.lax.optimization_barrier(jax.lax.top_k(rank.astype(jnp.float32), sizes[-1]))[1]
         ways = [functools.partial(self._on_some, order[:m]) for m in sizes]
         return jax.lax.switch((needed > jnp.array(sizes)).sum(), [*ways, self._on_all])
 

@@ -172,3 +172,10 @@ def test_a_mass_point_and_a_tiny_bandwidth_reach_the_exact_fit(rng):
     assert_allclose(
         sj.fit(X, y, sj.Quantile(0.2, 1e-4), penalty=sj.L1(0.01)).coef, expected, atol=2e-3
     )
+
+
+def test_groups_on_the_very_edge_of_zero_stay_there(rng, x64):
+    v, d = rng.normal(size=(2000, 3)), rng.lognormal(size=(2000, 3))
+    edge = np.linalg.norm(d * v, axis=1) * (1 - 2e-16)
+    (term,) = sj.GroupLasso(1.0, np.arange(6000).reshape(-1, 3), weights=edge).terms(np.ones(6000))
+    assert_allclose(term.prox(v.ravel(), d.ravel()), 0, atol=1e-12)
