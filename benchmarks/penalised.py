@@ -117,7 +117,7 @@ def penalised():
             "lasso path, 200 x 20,000",
             "path",
             partial(sparse_model, 200, 20_000),
-            {"quantes": None},
+            {},
             path,
             2 * GRID,
         ),

@@ -110,6 +110,10 @@ def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any], output
             return formulaic.model_matrix(
                 spec, frame, context=context, output=output, na_action="raise"
             )
+        except TypeError as error:
+            raise ValueError(
+                f"Terms must be numbers or categories; convert any dates ({error})."
+            ) from error
         except (DataMismatchWarning, FormulaicError) as error:
             raise ValueError(str(error).split(" They are being")[0]) from error
 
@@ -123,15 +127,25 @@ def _frame(data: Any, formula: str) -> pd.DataFrame:
     names |= {name.split(".")[0] for name in names}
     everything = re.search(r"(?<![\w.)\]])\.(?![\w.])", formula)
     columns = [name for name in table.columns if everything or name in names]
-    if isinstance(table.to_native(), pd.DataFrame):
-        return table.to_native()[columns].copy(deep=False)
-    return pd.DataFrame({name: _series(table[name]) for name in columns}, index=range(len(table)))
+    if isinstance(native := table.to_native(), pd.DataFrame):
+        return pd.DataFrame(
+            {name: _typed(native[name]) for name in columns}, native.index, copy=False
+        )
+    return pd.DataFrame({name: _typed(_series(table[name])) for name in columns}, range(len(table)))
 
 
-def _series(column: Any) -> Any:
+def _series(column: Any) -> pd.Series:
     if isinstance(column.dtype, narwhals.Enum):
-        return pd.Categorical(column.to_numpy(), column.dtype.categories)
-    return pd.Series(column.to_numpy()).infer_objects()
+        return pd.Series(pd.Categorical(column.to_numpy(), column.dtype.categories))
+    return pd.Series(column.to_numpy())
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """Numbers held as objects would otherwise become one category each."""
+    numeric = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
+    if column.dtype == object and pd.api.types.infer_dtype(column) in numeric:
+        return pd.to_numeric(column).astype(float)
+    return column
 
 
 def _column(data: Any, frame: pd.DataFrame, role: str, value: Any) -> pd.Series | None:

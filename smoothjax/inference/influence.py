@@ -84,13 +84,17 @@ def influence(
         inverse, tied = windows.settle()
         # Measured: this brings 95% intervals to 95% in tails, and adds 2% at n / p = 300.
         inflation = 1 + 0.3 / jnp.sqrt(support)
-        return Influence(loss, params, inverse, point.slope_square, inflation, Diagnosis(solves, support, tied))
+        return Influence(
+            loss, params, inverse, point.slope_square, inflation, Diagnosis(solves, support, tied)
+        )
     identity = jnp.eye(design.size, dtype=params.dtype)
     hessian = design.with_ridge(point.curvature * identity) if pooled else objective.hessian(params)
     diagnosis = Diagnosis(
         solves, support / 2, loss.width_name is not None and loss.width <= rounding
     )
-    return Influence(loss, params, jnp.linalg.inv(hessian), point.slope_square, jnp.ones_like(support), diagnosis)
+    return Influence(
+        loss, params, jnp.linalg.inv(hessian), point.slope_square, jnp.ones_like(support), diagnosis
+    )
 
 
 class _Windows(NamedTuple):

@@ -16,7 +16,7 @@ from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.penalised import estimate_penalised
 from smoothjax.regression.placement import on_host
 from smoothjax.regression.result import Fit
-from smoothjax.regression.solve import Options
+from smoothjax.regression.solve import Options, given
 from smoothjax.solvers.status import DOUBTFUL, RankError, Status, warn_unless_converged
 
 MAX_COEFFICIENTS = 10_000
@@ -141,13 +141,9 @@ def penalised_fits(
         raise ValueError(f"With a penalty, solver is None or 'slin', not {solver!r}.")
     if inputs.X.shape[1] == 0:
         raise ValueError("X has no columns to penalise; leave the penalty out.")
-    arguments = (
-        loss,
-        penalty,
-        strengths,
-        np.float64(width),
-        _options(inputs, loss, intercept, *options),
-    )
+    options = _options(inputs, loss, intercept, *options)
+    options = options._replace(tol=given(options.tol, float("nan")))
+    arguments = (loss, penalty, strengths, np.float64(width), options)
     static: Any = {"intercept": bool(intercept), "use_slin": solver == "slin", "gridded": gridded}
     result, strengths = inputs.run(estimate_penalised, *arguments, **static)
     return _reported(result, inputs, loss, None), strengths

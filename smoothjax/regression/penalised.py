@@ -41,7 +41,8 @@ def estimate_penalised(
     """The fits, with a first axis for the strengths, and those strengths.
 
     NaN strengths ask for an automatic grid. If the width of `loss` is automatic, `width` is NaN to
-    find it, or the one to use. So the folds of a cross-validation share a program.
+    find it, or the one to use. A NaN `tol` is the default. So the folds of a cross-validation
+    share the program of the whole path.
     """
     dtype, strengths = data.y.dtype, strengths.astype(data.y.dtype)
 
@@ -73,7 +74,8 @@ def estimate_penalised(
             )
         if loss.exact:
             loss = loss.replace(kernel=get_kernel("uniform"))
-        tol = given(options.tol, 1e-3 if dtype != jnp.float64 else 1e-6 if loss.exact else 1e-5)
+        default = 1e-3 if dtype != jnp.float64 else 1e-6 if loss.exact else 1e-5
+        tol = jnp.where(jnp.isnan(options.tol), default, options.tol)
         limits = Limits(jnp.asarray(tol, dtype), given(options.max_steps, 500), found.resolution)
         start = (
             found.guess

@@ -182,7 +182,9 @@ class Stages(NamedTuple):
         depth = jnp.clip(2 / jnp.sqrt(rows), 0.01, 0.2) if isinstance(self.loss, Kinked) else 0.01
         depth = jnp.where(smooth, 1e-5, jnp.where(wide, depth, 1e-3))
         ridge = 100 * stiffness * (self.penalty.l2 > 0).sum() / self.penalty.l2.sum()
-        top = jnp.where(smooth, jnp.nan_to_num(ridge, nan=1), 1.001 * zeroing)
+        top = jnp.where(
+            smooth, jnp.nan_to_num(ridge, nan=1), (1.001 + 5 * self.limits.tol) * zeroing
+        )
         grid = top * depth ** jnp.linspace(0, 1, len(state.course.strengths), dtype=top.dtype)
         zeroed = jnp.isfinite(state.factor) & (smooth | (state.factor > zeroing))
         state, again = self._sharpened(problem, state)

@@ -155,9 +155,8 @@ def cross_validate(
             _mean_losses, fitted, fits.params, intercept=bool(intercept)
         )
 
-    first = score(splits[0])  # it compiles, once
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4, max(2**26 // inputs.X.size, 1))) as pool:
-        fold_losses = np.array([first, *pool.map(score, splits[1:])])
+        fold_losses = np.array(list(pool.map(score, splits)))
     losses = np.average(fold_losses, axis=0, weights=shares)
     errors = np.sqrt(
         np.average((fold_losses - losses) ** 2, axis=0, weights=shares) / (len(splits) - 1)

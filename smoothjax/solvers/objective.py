@@ -41,7 +41,9 @@ class Objective(NamedTuple):
 
     def at(self, params: Array) -> Point:
         if self.typical is not None:
-            return Point(params, jnp.zeros_like(params[0]), self.gradient(params), *self.typical, ())
+            return Point(
+                params, jnp.zeros_like(params[0]), self.gradient(params), *self.typical, ()
+            )
 
         def terms(x: Array, y: Array) -> Any:
             slope = derivative(self.loss)(x, y)

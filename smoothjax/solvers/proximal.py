@@ -47,6 +47,8 @@ class State(NamedTuple):
     sparse: Array
     """A proximal step from `point`: as good once that has converged, and with exact zeros."""
     damping: Array
+    flatness: Array
+    """The least curvature met along a step, relative to the mean."""
     lipschitz: Array
     duals: Array
     steps: Array
@@ -81,7 +83,7 @@ class Problem(NamedTuple):
     def solve(self, params: Array, status: Array) -> State:
         one = jnp.ones((), params.dtype)
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(self.at, params))
-        start = (blank._replace(params=params), 0 * params, 0 * one, params, 0.03 * one, one)
+        start = (blank._replace(params=params), 0 * params, 0 * one, params, 0.03 * one, one, one)
         return run(self._step, State(*start, self.penalty.memory(), jnp.int32(0), status))
 
     def _step(self, state: State) -> State:
@@ -100,7 +102,11 @@ class Problem(NamedTuple):
         damping = jnp.clip(state.damping * jnp.where(state.steps > 0, factor, 1), eps**0.4, 1e6)
 
         convex, metric = self.penalty.tangent(new.params), 4 * self.stiffness(new)
-        allowed = limits.tol * new.slope + 4 * metric * limits.resolution
+        # Between nearly parallel columns, a small gradient still leaves far to go.
+        bend = move @ (new.gradient - old.gradient + self.penalty.l2 * move) / (move @ move)
+        flatness = jnp.fmin(state.flatness, jnp.maximum(4 * bend / metric, eps**0.5))
+        tol = limits.tol * jnp.minimum(1, 20 * jnp.sqrt(flatness))
+        allowed = tol * new.slope + 4 * metric * limits.resolution
         target = new.params - new.gradient / metric
         sparse, duals = convex.prox(target, metric, state.duals, allowed / 30)
         residual = metric * abs(sparse - new.params).max()
@@ -125,7 +131,16 @@ class Problem(NamedTuple):
         back = (0.3 * move, 0.3 * state.promise, state.lipschitz)
         move, promise, lipschitz = when(accepted & (status == RUNNING), propose, back)
         return State(
-            point, move, promise, sparse, damping, lipschitz, duals, state.steps + 1, status
+            point,
+            move,
+            promise,
+            sparse,
+            damping,
+            flatness,
+            lipschitz,
+            duals,
+            state.steps + 1,
+            status,
         )
 
 
@@ -143,6 +158,7 @@ class _Model(NamedTuple):
     def minimise(self, sparse: Array) -> tuple[Array, Array]:
         params, size = self.point.params, len(sparse)
         sizes = [m for m in _SIZES if m < min(size / 2, 3 * self.problem.found.design.data.length)]
+        sizes = sizes if self.penalty.direct else sizes[1::2]  # each compiles the whole iteration
         if self.penalty.jumps or not self.penalty.kinked or not sizes:
             return self._on_all()
         used, wanted = params != 0, (params == 0) & (sparse != 0)

@@ -55,7 +55,7 @@ def test_a_huber_fit_with_a_vast_threshold_is_statsmodels_clustered_wls(data):
 def test_missing_values_share_one_mask_in_pandas_and_polars(data):
     formula, options = "y ~ center(x) + g", {"weights": "w", "cluster": "firm"}
     expected = quantreg(formula, data[6:], **options)
-    spoilt = data.astype({"firm": float})
+    spoilt = data.astype({"firm": float, "x": object})
     for row, column in enumerate(["y", "x", "g", "w", "firm"]):
         spoilt.loc[row, column] = None
     spoilt.loc[5, "w"], spoilt["unused"] = 0, np.nan

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn import linear_model
 
 import smoothjax as sj
-from benchmarks.problems import overlapping, sparse_model, sparse_truth
+from benchmarks.problems import correlated_columns, overlapping, sparse_model, sparse_truth
 from tests.oracles import with_ones
 
 X, Y = sparse_model(60, 80)
@@ -179,3 +179,12 @@ def test_groups_on_the_very_edge_of_zero_stay_there(rng, x64):
     edge = np.linalg.norm(d * v, axis=1) * (1 - 2e-16)
     (term,) = sj.GroupLasso(1.0, np.arange(6000).reshape(-1, 3), weights=edge).terms(np.ones(6000))
     assert_allclose(term.prox(v.ravel(), d.ravel()), 0, atol=1e-12)
+
+
+def test_nearly_parallel_columns_reach_the_objective_of_cvxpy(rng):
+    X, y = correlated_columns(rng, 500, 4, correlation=0.99999), rng.standard_t(2, 500)
+    b = cp.Variable(5)
+    objective = cp.mean(cp.huber(y - with_ones(X) @ b, 1)) / 2 + 1e-6 * cp.norm1(b[1:])
+    best = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
+    b.value = sj.fit(X, y, sj.Huber(1.0), penalty=sj.L1(1e-6)).params
+    assert objective.value <= best * (1 + 1e-6)
