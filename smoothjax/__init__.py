@@ -38,9 +38,10 @@ from smoothjax.regression.bandwidth import suggest_bandwidth
 from smoothjax.regression.chunks import Chunks
 from smoothjax.regression.fit import fit
 from smoothjax.regression.path import Path, fit_path
+from smoothjax.regression.pivotal import pivotal_strength
 from smoothjax.regression.placement import shard_rows
 from smoothjax.regression.result import Fit
-from smoothjax.regression.tuning import CrossValidation, cross_validate, pivotal_strength
+from smoothjax.regression.tuning import CrossValidation, cross_validate
 from smoothjax.smoothing.bounds import bandwidth_for_error, error_bound
 from smoothjax.smoothing.convexity import check_convexity
 from smoothjax.smoothing.convolution import smooth

@@ -19,7 +19,7 @@ from smoothjax._arrays import (
 from smoothjax.smoothing import closed_forms
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
-BANDWIDTH = 0.25
+BANDWIDTH = 0.5  # the best of 0.1, 0.25, 0.5 and 1 over the tasks in docs/networks.md
 
 
 def relu(
