@@ -45,6 +45,16 @@ def derivative(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     return lambda x, *rest: jax.jvp(lambda x: function(x, *rest), (x,), (jnp.ones_like(x),))[1]
 
 
+def entries(table: jax.Array, positions: jax.Array) -> jax.Array:
+    """`table[positions]`, clipped to its ends, and sharded as the positions are."""
+    sharding = jax.typeof(positions).sharding
+    return table.at[positions].get(
+        mode="clip",
+        wrap_negative_indices=False,
+        out_sharding=sharding if any(sharding.spec) else None,
+    )
+
+
 def working_dtype(*arrays: ArrayLike) -> np.dtype:
     """The float type that holds all of `arrays`, and is at least float32."""
     return jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)

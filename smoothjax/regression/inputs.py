@@ -1,6 +1,5 @@
 """The caller's data, checked, and the running of a compiled program on them."""
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice,
 from smoothjax.regression.containers import cluster_codes, column_names, matrix, vector
 from smoothjax.regression.placement import capacity_for, padded, padded_sparse, shards_of, spread
 from smoothjax.solvers.data import Data
-from smoothjax.solvers.streams import Source
+from smoothjax.solvers.streams import Source, Streamed
 
 
 class Inputs(NamedTuple):
@@ -77,34 +76,31 @@ class Inputs(NamedTuple):
         Padding host data lets a call with a similar number of rows reuse the compiled program.
         """
         traced = self.traced or is_traced(args)
-        if traced and isinstance(self.X, Source):
-            raise ValueError("Streamed data cannot be used under jit, vmap or grad.")
         dtype = (
             working_dtype(jax.dtypes.canonicalize_dtype(self.X.dtype), self.y)
             if traced
             else self.dtype
         )
-        with direct_call(None if traced else dtype), contextlib.ExitStack() as stack:
-            shards, rows = shards_of(self.X), len(self.y)
-            place: Any = functools.partial(spread, shards=shards) if shards else jnp.asarray
-            capacity, host = rows, self.on_host and not traced
-            if host:
-                capacity = capacity_for(*self.X.shape) if pad else rows
-                place = functools.partial(padded, capacity=capacity)
-            if isinstance(self.X, Source):
-                X: Any = stack.enter_context(self.X.opened(dtype))
-            else:
-                X = (
-                    padded_sparse(self.X, dtype, capacity)
-                    if sparse.issparse(self.X)
-                    else place(self.X, dtype)
-                )
-            y, weights = jax.tree.map(lambda array: place(array, dtype), self[1:3])
-            clusters = None if self.clusters is None else place(self.clusters, np.dtype(np.int32))
-            data = Data(
-                X, y, weights, np.int32(rows) if host else None, self.counted, clusters, shards
-            )
-            result = program(data, *args, **static)
-            if isinstance(self.X, Source):
-                jax.block_until_ready(result)
-            return jax.tree.map(np.array, result) if host else result
+        host = self.on_host and not traced
+
+        def call(X: Any) -> Any:
+            with direct_call(None if traced else dtype):
+                result = program(self._placed(X, dtype, host, pad), *args, **static)
+                return jax.tree.map(np.array, result) if host else result
+
+        if not isinstance(self.X, Source):
+            return call(self.X)
+        if traced:
+            raise ValueError("Streamed data cannot be used under jit, vmap or grad.")
+        return self.X.run(dtype, call)
+
+    def _placed(self, X: Any, dtype: np.dtype, host: bool, pad: bool) -> Data:
+        shards, rows = shards_of(X), len(self.y)
+        capacity = capacity_for(*X.shape) if host and pad else rows
+        place: Any = functools.partial(spread, shards=shards) if shards else jnp.asarray
+        place = functools.partial(padded, capacity=capacity) if host else place
+        if not isinstance(X, Streamed):
+            X = padded_sparse(X, dtype, capacity) if sparse.issparse(X) else place(X, dtype)
+        y, weights = jax.tree.map(lambda array: place(array, dtype), self[1:3])
+        clusters = None if self.clusters is None else place(self.clusters, np.dtype(np.int32))
+        return Data(X, y, weights, np.int32(rows) if host else None, self.counted, clusters, shards)

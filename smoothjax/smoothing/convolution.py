@@ -14,6 +14,7 @@ from smoothjax._arrays import (
     ArrayLike,
     as_array,
     derivative,
+    entries,
     fence,
     in_float64,
     is_traced,
@@ -200,7 +201,7 @@ def _interpolate(order: int, tables: Any, start: Array, spacing: Array, u: Array
     node = (jnp.floor(position + 0.5), jnp.ceil(position - 0.5), jnp.floor(position))[order]
 
     def entry(table: Array, offset: int = 0) -> Array:
-        return jnp.take(table, node.astype(jnp.int32) + offset, mode="clip")
+        return entries(table, node.astype(jnp.int32) + offset)
 
     value, slope, curvature = tables
     if order == 2:

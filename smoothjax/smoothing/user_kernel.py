@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import legendre
 
-from smoothjax._arrays import in_float64, require_positive
+from smoothjax._arrays import entries, in_float64, require_positive
 from smoothjax.smoothing.kernels import BaseKernel, below_density
 
 _CELLS = 4096
@@ -128,7 +128,7 @@ def _tabulate(heights: Callable[[Any], Any], nodes: Any) -> tuple[float, dict[in
 def _hermite(nodes: Any, values: Any, slopes: Any, cell: Array, z: Array) -> Array:
     """The cubic through the values and slopes at both ends of each cell."""
     (low, high), (first, last), (rise, end_rise) = (
-        [jnp.asarray(table, z.dtype)[cell + shift] for shift in (0, 1)]
+        [entries(jnp.asarray(table, z.dtype), cell + shift) for shift in (0, 1)]
         for table in (nodes, values, slopes)
     )
     width, gain = high - low, last - first

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.util import find_spec
 from typing import Any
 
@@ -38,18 +40,21 @@ class Source:
 
         return Source(pieces, (self.shape[0], int(np.sum(kept))), self.dtype)
 
-    @contextlib.contextmanager
-    def opened(self, dtype: np.dtype) -> Iterator["Streamed"]:
-        """Wait for the program's result inside this context."""
+    def run(self, dtype: np.dtype, function: Callable[["Streamed"], Any]) -> Any:
+        """`function` of these rows. It runs in a thread, so that this one can hear Ctrl-C."""
         handle = next(_handles)
         reader = _readers[handle] = _Reader(self, dtype)
-        try:
-            with _progress() as reader.bar:
-                yield Streamed(np.int32(handle), self.shape, dtype)
-        finally:
-            del _readers[handle]
+        streamed = Streamed(np.int32(handle), self.shape, dtype)
+        with ThreadPoolExecutor(1) as pool, _progress() as reader.bar:
+            try:
+                job = pool.submit(lambda: jax.block_until_ready(function(streamed)))
+                while not wait([job], timeout=0.1).done:  # a signal may not wake an endless wait
+                    pass
+            finally:
+                del _readers[handle]
         if reader.error:
             raise reader.error
+        return job.result()
 
 
 def _progress() -> Any:
@@ -65,6 +70,7 @@ class _Reader:
         self.source, self.dtype = source, dtype
         self.bar: Any = None
         self.error: BaseException | None = None
+        self.lock = threading.Lock()  # XLA may run two passes at once
         self._rewind()
 
     def _rewind(self) -> None:
@@ -127,7 +133,8 @@ class Streamed(Node):
             reader, rows = _readers.get(int(handle)), np.broadcast_to(np.nan, shape)
             if reader is not None and reader.error is None:
                 try:
-                    rows = get(reader, where)
+                    with reader.lock:
+                        rows = get(reader, where)
                 except BaseException as error:
                     reader.error = error
             # As 32-bit words, because the thread that runs this may have x64 off.

@@ -41,7 +41,8 @@ def four_devices():
         assert not re.search("all-gather|all-to-all|collective-permute", program.as_text())
         assert_allclose(program(*arrays), expected[0][1], rtol=1e-3)
         y = arrays[1]
-        for out in (sj.relu(y), sj.quantile_loss(y, y, quantile=0.5, bandwidth=1.0)):
+        table = sj.smooth(abs, bandwidth=1.0, domain=(0, 0))
+        for out in (table(y), sj.relu(y), sj.quantile_loss(y, y, quantile=0.5, bandwidth=1.0)):
             assert out.sharding.is_equivalent_to(y.sharding, 1)
 
 

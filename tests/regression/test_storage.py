@@ -1,5 +1,6 @@
 """Sparse and streamed rows give the answers of dense ones."""
 
+import time
 import tracemalloc
 
 import jax
@@ -75,3 +76,13 @@ def test_a_problem_too_large_is_refused_at_once():
     vast = np.broadcast_to(1.0, (10**9, 1000))
     with pytest.raises(ValueError, match="Pass a NumPy memmap"):
         sj.fit(vast, vast[:, 0], sj.Squared())
+
+
+def test_a_slow_source_is_read_by_one_pass_at_a_time():
+    def read():
+        for start in range(0, 600, 100):
+            time.sleep(0.002)
+            yield x[start : start + 100], Y[start : start + 100]
+
+    slow, loss = sj.Chunks(read), sj.Quantile(0.8)
+    assert_allclose(sj.fit(slow, slow.y, loss).params, sj.fit(x[:600], Y[:600], loss).params)
