@@ -15,7 +15,7 @@ from smoothjax.solvers.streams import Source
 def numeric(name: str, value: ArrayLike) -> Any:
     """A JAX array as it is; anything else as a NumPy array of real numbers."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, jax.Array | np.ndarray) and not value.dtype.hasobject:
         if jnp.issubdtype(value.dtype, jnp.complexfloating) or value.dtype.kind in "SU":
             raise ValueError(f"{name} must hold real numbers, but its type is {value.dtype}.")

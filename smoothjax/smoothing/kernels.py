@@ -137,7 +137,7 @@ def _laplace(order: int, z: Array) -> Array:
 def _polynomial(name: str, *density: float) -> BaseKernel:
     """A kernel on [-1, 1] whose density has these coefficients in the distance to the edge."""
 
-    def coefficients(order: int) -> list[float]:
+    def coefficients(order: int) -> list[Any]:
         curve = Polynomial(density)
         return (curve.integ(order + 1) if order >= 0 else curve.deriv(-1 - order)).coef.tolist()
 
@@ -153,7 +153,7 @@ _BUMP_HEIGHT = 2.252283621043585
 
 
 @functools.cache
-def _bump_ratio(order: int, degree: int) -> list[float]:
+def _bump_ratio(order: int, degree: int) -> list[Any]:
     """Chebyshev coefficients, on [0, 1], of T_k / (K (1 - z^2)^(2k + 2)).
 
     The divisor carries the whole decay at the edge, so what is left is nearly a polynomial.
