@@ -94,7 +94,8 @@ class Problem(NamedTuple):
         # Where rounding hides the change in value, the slopes at both ends tell it.
         hidden = abs(change) <= 1e3 * eps * abs(old.value)
         change = jnp.where(hidden, (old.gradient + new.gradient) @ move / 2, change) + extra
-        noise = 16 * eps * self.penalty.value(new.params)
+        # Equal neighbours cancel in a fused penalty, but their rounding errors do not.
+        noise = 16 * eps * self.penalty.value(abs(new.params).at[::2].multiply(-1))
         accepted = (state.steps == 0) | (change <= noise - 1e-4 * state.promise)
         share = jnp.where(state.promise > noise, -change / state.promise, 0.5)
         # A perfect model earns half of the promise.

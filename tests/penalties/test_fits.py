@@ -2,7 +2,7 @@ import cvxpy as cp
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import linear_model
@@ -81,6 +81,7 @@ def test_the_objective_is_that_of_cvxpy(loss, penalty, solver):
 
 
 @given(seed=st.integers(0, 10**6), strength=st.floats(1e-3, 3))
+@example(seed=1533, strength=3.0)  # all fused, so that the penalty is nothing but rounding
 def test_the_fused_fit_is_optimal_for_columns_of_any_size(seed, strength):
     rng = np.random.default_rng(seed)
     sizes, y = rng.lognormal(0, 1.5, 30), rng.integers(-3, 4, 30) * rng.choice([0.1, 30])
