@@ -3,7 +3,8 @@
 from smoothjax import blocks, nn
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
 from smoothjax.inference.bootstrap import bootstrap
-from smoothjax.inference.covariance import InferenceWarning, covariance
+from smoothjax.inference.cautions import InferenceWarning
+from smoothjax.inference.covariance import covariance
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.quadratic import quadratic_approximation
 from smoothjax.inference.sandwich import sandwich

@@ -55,6 +55,18 @@ def entries(table: jax.Array, positions: jax.Array) -> jax.Array:
     )
 
 
+def unsharded(tree: PyTree) -> PyTree:
+    """With a whole copy on each device, as explicit mesh axes demand before a sort or a search."""
+
+    def whole(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or not any((sharding := jax.typeof(leaf).sharding).spec):
+            return leaf
+        placed: Any = sharding if is_traced(leaf) else leaf.sharding
+        return jax.reshard(leaf, placed.update(spec=()))
+
+    return jax.tree.map(whole, tree)
+
+
 def working_dtype(*arrays: ArrayLike) -> np.dtype:
     """The float type that holds all of `arrays`, and is at least float32."""
     return jnp.promote_types(jnp.result_type(float, *arrays), jnp.float32)
@@ -124,6 +136,7 @@ def run_like(inputs: PyTree, compute: Callable[[], PyTree]) -> PyTree:
     leaves = jax.tree.leaves(inputs)
     if any(isinstance(leaf, jax.Array) for leaf in leaves):
         return compute()
-    with direct_call(np.result_type(0.0, *leaves)):
+    floats = [leaf for leaf in leaves if jnp.issubdtype(np.result_type(leaf), jnp.floating)]
+    with direct_call(np.result_type(0.0, *floats)):
         result = compute()
         return result if is_traced(result) else jax.device_get(result)

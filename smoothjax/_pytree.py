@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
+
+from smoothjax._arrays import is_traced
 
 
 class Node:
@@ -47,13 +48,24 @@ class Node:
         return f"{type(self).__name__}({fields})"
 
 
-def as_pytree(fn: Callable[[Array], Array]) -> Any:
-    """A function of one number as a pytree, whose leaves are the tracers that it closes over."""
-    if isinstance(fn, Node | Partial):
+def as_pytree(fn: Callable[..., Any], *examples: Any) -> Any:
+    """A function as a pytree, whose leaves are the tracers that it closes over.
+
+    It takes arguments like the `examples`, which are by default one number.
+    """
+    if isinstance(fn, Node):
         return fn
-    example = np.zeros((), jnp.result_type(float))
-    # A new wrapper each time, because JAX caches the conversion and the tracers go stale.
-    converted, tracers = jax.closure_convert(lambda u: fn(u), example)
-    if not tracers:
-        return Partial(fn)
-    return Partial(lambda tracers, u: converted(u.astype(example.dtype), *tracers), tracers)
+    # A new wrapper each time, because JAX caches the trace and the tracers go stale.
+    traced, result = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(
+        *(examples or [np.zeros((), jnp.result_type(float))])
+    )
+    if not is_traced(traced.consts):
+        return fn if isinstance(fn, Partial) else Partial(fn)
+
+    def converted(consts: list[Any], *args: Any) -> Any:
+        pairs = zip(jax.tree.leaves(args), traced.in_avals, strict=True)
+        cast = [jnp.asarray(leaf, like.dtype) for leaf, like in pairs]
+        leaves = jax.core.eval_jaxpr(traced.jaxpr, consts, *cast)
+        return jax.tree.unflatten(jax.tree.structure(result), leaves)
+
+    return Partial(converted, list(traced.consts))

@@ -154,7 +154,7 @@ def minimum(
 
 
 def _larger(kernel: BaseKernel, x: Array, y: Array, bandwidth: Array) -> Array:
-    return jnp.where(x < y, y, x) + closed_forms.excess(kernel, x - y, bandwidth)
+    return jnp.where(x < y, y, x) + closed_forms.excess_at(kernel, x, bandwidth, y)
 
 
 def _smaller(kernel: BaseKernel, x: Array, y: Array, bandwidth: Array) -> Array:

@@ -1,8 +1,9 @@
 """From a formula and a data frame to arrays, with one mask for missing values."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import formulaic
@@ -10,11 +11,13 @@ import narwhals
 import numpy as np
 import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.formula import SimpleFormula
+from formulaic.parser.types import Factor
 from scipy import sparse
 
-# A name in backticks or Q(), any other string, or a bare name that is no call and no keyword.
+# A name in backticks or Q(), any other string, a function's name, a keyword, or any other name.
 _NAME = re.compile(
-    r"""`(.+?)`|\bQ\(["'](.+?)["']\)|".*?"|'.*?'|(?<![\w.])(\w+(?:\.\w+)*)(?![\w.]|\s*\(|\s*=[^=])"""
+    r"""`(.+?)`|\bQ\(["'](.+?)["']\)|".*?"|'.*?'|\w+\s*\(|\w+\s*=[^=]|(\w+(?:\.\w+)*)"""
 )
 
 
@@ -35,11 +38,20 @@ class Sample(NamedTuple):
 def sample(
     formula: str, data: Any, weights: Any, cluster: Any, context: Mapping[str, Any]
 ) -> Sample:
-    frame = _frame(data, formula)
-    weights, clusters = (
-        _column(data, frame, "weights", weights),
-        _column(data, frame, "cluster", cluster),
-    )
+    table = _table(data)
+    with _clear_errors():
+        # The key is formulaic's way to say what "." stands for.
+        columns = {"__formulaic_variables_available__": table.columns}
+        parsed: Any = formulaic.Formula.from_spec(formula, context=columns)
+    if not all(isinstance(getattr(parsed, side, None), SimpleFormula) for side in ("lhs", "rhs")):
+        raise ValueError(f"{formula!r} needs one numeric response and one right side: 'y ~ x'.")
+    terms = [*parsed.lhs, *parsed.rhs]
+    for code in (factor.expr for term in terms for factor in term.factors):
+        if code not in table.columns and "^" in _NAME.sub("", code):
+            raise ValueError(f"In {code}, Python reads ^ as exclusive or. Write ** for a power.")
+    frame = _frame(table, _names(terms))
+    weights = _column(table, frame, "weights", weights)
+    clusters = _column(table, frame, "cluster", cluster)
     complete = frame.notna().all(axis=1).to_numpy()
     for extra in (weights, clusters):
         complete = complete if extra is None else complete & extra.notna().to_numpy()
@@ -48,13 +60,13 @@ def sample(
         raise ValueError(
             "No rows are left once those with a missing value or weight 0 are dropped."
         )
+    outside = [f.expr for term in parsed.rhs for f in term.factors if f.expr in context]
+    if not used.all() and (outside := [name for name in outside if name not in frame]):
+        raise ValueError(f"Some rows are dropped, so add {outside} to the data as columns.")
     frame = frame if used.all() else frame[used]
-    categories = frame.select_dtypes("category")
-    for name in categories:
-        frame[name] = frame[name].cat.remove_unused_categories()
-    sides = _evaluate(formula, frame, context, _output(formula, frame))
-    if not hasattr(sides, "lhs") or not hasattr(sides.rhs, "shape") or sides.lhs.shape[1] != 1:
-        raise ValueError(f"{formula!r} needs one numeric response and one right side: 'y ~ x'.")
+    sides = _evaluate(parsed, frame, context, _output(formula, frame))
+    if sides.lhs.shape[1] != 1:
+        raise ValueError(f"{formula!r} needs one numeric response.")
     return Sample(
         without_intercept(sides.rhs),
         (sides.lhs.toarray() if sparse.issparse(sides.lhs.__wrapped__) else np.asarray(sides.lhs))[
@@ -74,11 +86,12 @@ def new_rows(
     spec: formulaic.ModelSpec, data: Any, context: Mapping[str, Any]
 ) -> tuple[Any, Any, pd.Index]:
     """X for the complete rows of new data, which rows those are, and the index of all rows."""
-    frame = _frame(data, " ".join(f"`{name}`" for name in spec.required_variables))
+    frame = _frame(_table(data), _names(spec.terms))
     complete = frame.notna().all(axis=1).to_numpy()
     rows = frame[complete]
-    for name in rows.select_dtypes("category"):
-        rows[name] = rows[name].cat.remove_unused_categories()
+    for name, (kind, _) in spec.encoder_state.items():
+        if name in rows and kind == Factor.Kind.CATEGORICAL:  # it may now arrive as numbers
+            rows[name] = rows[name].astype("category")
     return without_intercept(_evaluate(spec, rows, context, spec.output)), complete, frame.index
 
 
@@ -104,12 +117,20 @@ def _output(formula: str, frame: pd.DataFrame) -> str:
 
 
 def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any], output: Any) -> Any:
+    for name in frame.select_dtypes("category"):
+        frame[name] = frame[name].cat.remove_unused_categories()
+    with _clear_errors():
+        return formulaic.model_matrix(
+            spec, frame, context=context, output=output, na_action="raise"
+        )
+
+
+@contextlib.contextmanager
+def _clear_errors() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("error", DataMismatchWarning)
         try:
-            return formulaic.model_matrix(
-                spec, frame, context=context, output=output, na_action="raise"
-            )
+            yield
         except TypeError as error:
             raise ValueError(
                 f"Terms must be numbers or categories; convert any dates ({error})."
@@ -118,15 +139,24 @@ def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any], output
             raise ValueError(str(error).split(" They are being")[0]) from error
 
 
-def _frame(data: Any, formula: str) -> pd.DataFrame:
-    """The columns that a formula may use, in pandas."""
-    table = narwhals.from_native(
-        pd.DataFrame(data) if isinstance(data, Mapping) else data, eager_only=True
-    )
-    names = {name for match in _NAME.findall(formula) for name in match}
-    names |= {name.split(".")[0] for name in names}
-    everything = re.search(r"(?<![\w.)\]])\.(?![\w.])", formula)
-    columns = [name for name in table.columns if everything or name in names]
+def _names(terms: Iterable[Any]) -> set[str]:
+    """Every name in these terms that could be a column's. Those of R's data often hold dots."""
+    texts = {factor.expr for term in terms for factor in term.factors}
+    names = texts | {name for text in texts for match in _NAME.findall(text) for name in match}
+    return {".".join(name.split(".")[:k]) for name in names for k in range(1, name.count(".") + 2)}
+
+
+def _table(data: Any) -> Any:
+    """A Series, or a dict of single values, is one row."""
+    if isinstance(data, pd.Series | Mapping):
+        columns = dict(data)
+        data = pd.DataFrame(columns if any(map(np.ndim, columns.values())) else [columns])
+    return narwhals.from_native(data, eager_only=True)
+
+
+def _frame(table: Any, names: Container[str]) -> pd.DataFrame:
+    """The columns with these names, in pandas."""
+    columns = [name for name in table.columns if name in names]
     if isinstance(native := table.to_native(), pd.DataFrame):
         return pd.DataFrame(
             {name: _typed(native[name]) for name in columns}, native.index, copy=False
@@ -141,23 +171,29 @@ def _series(column: Any) -> pd.Series:
 
 
 def _typed(column: pd.Series) -> pd.Series:
-    """Numbers held as objects would otherwise become one category each."""
+    """In a type that formulaic reads rightly."""
+    if column.dtype.kind in "iu":  # a product of small integers would wrap round
+        return column.astype(float if column.hasnans else np.int64)
+    if column.dtype == np.float16:
+        return column.astype(float)
+    if getattr(column.dtype, "na_value", None) is pd.NA and pd.api.types.is_string_dtype(column):
+        return column.astype(object)
     numeric = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
     if column.dtype == object and pd.api.types.infer_dtype(column) in numeric:
-        return pd.to_numeric(column).astype(float)
+        return pd.to_numeric(column).astype(float)  # or each number would be a category
     return column
 
 
-def _column(data: Any, frame: pd.DataFrame, role: str, value: Any) -> pd.Series | None:
+def _column(table: Any, frame: pd.DataFrame, role: str, value: Any) -> pd.Series | None:
     """A column by its name, a pandas Series by its index, or any other values in order."""
     if value is None:
         return None
     if isinstance(value, str):
-        found = _frame(data, f"`{value}`")
+        found = _frame(table, [value])
         if value not in found:
             raise ValueError(f"{role}={value!r} is not a column of the data.")
         return found[value]
-    if isinstance(value, pd.Series) and isinstance(data, pd.DataFrame):
+    if isinstance(value, pd.Series) and isinstance(table.to_native(), pd.DataFrame):
         return value if value.index.equals(frame.index) else value.reindex(frame.index)
     if len(value) != len(frame):
         raise ValueError(f"{role} has {len(value)} values, but the data have {len(frame)} rows.")

@@ -14,7 +14,8 @@ from smoothjax._arrays import ArrayLike, require_choice
 from smoothjax.formula.frames import Sample, has_intercept, sample
 from smoothjax.formula.results import Model, Results
 from smoothjax.inference.bootstrap import bootstrap
-from smoothjax.inference.covariance import KINDS, InferenceWarning, cautions, diagnosed_covariance
+from smoothjax.inference.cautions import InferenceWarning, cautions, is_lonely, term_cautions
+from smoothjax.inference.covariance import KINDS, diagnosed_covariance
 from smoothjax.losses.objects import BaseLoss, Huber, Quantile
 from smoothjax.regression.fit import fit_inputs
 from smoothjax.regression.inputs import Inputs
@@ -132,7 +133,8 @@ def _analyse(
                     f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
                 )
             inputs = inputs if kept.all() else inputs.only(kept)
-        parts.append((fit, *diagnosed_covariance(fit, inputs, kind, lags)))
+        *errors, backing = diagnosed_covariance(fit, inputs, kind, lags)
+        parts.append((fit, *errors))
     fit, covariance, diagnosis = (
         parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts)
     )
@@ -151,6 +153,8 @@ def _analyse(
         notes += [where + message for message in cautions(support, tied, thin=10)]
         if support < 1:
             warnings.warn(notes[-1], InferenceWarning, stacklevel=3)
+    terms = ["Intercept"] * intercept + list(names[kept])
+    notes += term_cautions(backing, terms, least=2.5 / np.min(diagnosis.side))
     drawn = None
     if vcov in _RESAMPLING and np.max(diagnosis.support) >= 1:
         options: Mapping[str, Any] = {
@@ -171,7 +175,8 @@ def _analyse(
         failed = np.isnan(drawn[:, np.atleast_1d(diagnosis.support) >= 1]).any(axis=(1, 2))
         notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
         drawn = drawn[~failed]
-    return Results(fit, Model(rows, inputs, kept, vcov, lags), covariance, drawn, notes)
+    model = Model(rows, inputs, kept, is_lonely(backing), vcov, lags)
+    return Results(fit, model, covariance, drawn, notes)
 
 
 def _in_parts(loss: BaseLoss, inputs: Inputs) -> list[BaseLoss]:

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 from formulaic.utils.context import capture_context
 from scipy import special
 
 from smoothjax._arrays import require_choice, require_level
 from smoothjax.formula.frames import Sample, new_rows
+from smoothjax.formula.hypotheses import restrictions
 from smoothjax.formula.plots import plot_process
 from smoothjax.formula.tables import Summary, summarise
-from smoothjax.inference.covariance import diagnosed_covariance
+from smoothjax.inference.covariance import diagnosed_covariance, without
 from smoothjax.inference.goodness import fitted_variance, pseudo_r_squared
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.wald import WaldTest, wald
@@ -28,6 +27,8 @@ class Model(NamedTuple):
     inputs: Inputs
     kept: Any
     """Which columns of `rows.X` are in `inputs.X`."""
+    lonely: Any
+    """Which terms have no standard error."""
     vcov: str
     lags: int | None
 
@@ -73,7 +74,7 @@ class Results:
         self.df_resid = self.nobs - len(self.terms)
         self.clusters = None if rows.clusters is None else int(rows.clusters.max()) + 1
         self._model: Model | None = model._replace(rows=rows._replace(X=None))
-        self._spec, self._kept = rows.spec, model.kept
+        self._spec, self._kept, self._lonely = rows.spec, model.kept, model.lonely
         self._estimates = np.atleast_2d(fit.params)
         self._covariance = covariance.reshape(len(self.levels), len(self.terms), -1)
         if draws is not None:
@@ -86,7 +87,8 @@ class Results:
 
     @property
     def bse(self) -> Any:
-        return self._by_level(np.sqrt(self._covariance.diagonal(axis1=1, axis2=2)).T, self.terms)
+        variances = np.where(self._lonely, np.nan, self._covariance.diagonal(axis1=1, axis2=2))
+        return self._by_level(np.sqrt(variances).T, self.terms)
 
     @property
     def tvalues(self) -> Any:
@@ -119,7 +121,7 @@ class Results:
 
     def cov_params(self) -> pd.DataFrame:
         """For a list of levels, the joint covariance, labelled by (quantile, term)."""
-        return pd.DataFrame(self._joint, self._labels, self._labels)
+        return pd.DataFrame(without(self._joint, self._lonely), self._labels, self._labels)
 
     def conf_int(
         self, alpha: float = 0.05, *, kind: str = "percentile", uniform: bool = False
@@ -138,6 +140,7 @@ class Results:
             raise ValueError("Uniform bands need draws; fit with vcov='score' or 'bootstrap'.")
         else:
             ends = self._ends(self._estimates, self.bse.to_numpy().T, alpha)
+        ends = np.where(self._lonely[:, None], np.nan, ends.reshape(len(self.levels), -1, 2))
         return pd.DataFrame(ends.reshape(-1, 2), self._labels)
 
     def tidy(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
@@ -210,21 +213,23 @@ class Results:
             Such as "x = 0" or "x = 2 * z, w = 1", or a matrix with a column for each term. By
             default, every term but the intercept.
         between
-            Levels, or "all". The test is then that the left sides do not differ from the first of
-            these levels to the others. With (0.1, 0.9), `estimate` is the 90-10 gap.
+            Levels, or "all". The hypothesis is then about the change from the first of these levels
+            to each other one. With (0.1, 0.9), "x = 0" tests for no 90-10 gap in x's slope.
         """
-        matrix, values = self._restrictions(hypothesis)
+        matrix, values = restrictions(hypothesis, list(self.terms), self.fit.has_intercept)
         contrasts = np.eye(len(self.levels))
         if between is not None:
             wanted = self.levels if isinstance(between, str) and between == "all" else between
             chosen = np.isclose(np.array(wanted, float)[:, None], self.levels).astype(float)
             if len(chosen) < 2 or not chosen.any(axis=1).all():
                 raise ValueError(f"between needs two or more of the levels {self.levels.tolist()}.")
-            contrasts, values = chosen[1:] - chosen[0], 0 * values
+            contrasts = chosen[1:] - chosen[0]
         stacked = np.kron(contrasts, matrix)
         used = stacked.any(axis=0)
         estimate = stacked @ self._estimates.ravel() - np.tile(values, len(contrasts))
         covariance = stacked[:, used] @ self._joint[np.ix_(used, used)] @ stacked[:, used].T
+        if (lonely := self._lonely & matrix.any(axis=0)).any():
+            raise ValueError(f"{list(self.terms[lonely])} have no standard errors; see `notes`.")
         return wald(estimate, covariance, self.clusters)
 
     def plot(
@@ -281,15 +286,3 @@ class Results:
     def _ends(self, estimates: Any, errors: Any, alpha: float) -> Any:
         half = special.stdtrit(self._df, 1 - alpha / 2) * errors
         return np.stack([estimates - half, estimates + half], axis=-1)
-
-    def _restrictions(self, hypothesis: Any) -> tuple[Any, Any]:
-        if hypothesis is None:
-            matrix = np.eye(len(self.terms))[int(self.fit.has_intercept) :]
-            return matrix, np.zeros(len(matrix))
-        try:
-            found = LinearConstraints.from_spec(hypothesis, list(self.terms))
-        except (KeyError, FormulaicError) as error:
-            raise ValueError(
-                f"Cannot read {hypothesis!r} ({error}); the terms are {list(self.terms)}."
-            ) from error
-        return found.constraint_matrix, found.constraint_values

@@ -10,14 +10,8 @@ import numpy as np
 from jax import Array
 
 from smoothjax._arrays import ArrayLike, is_traced, require_choice
-from smoothjax.inference.covariance import (
-    TOO_FEW,
-    InferenceWarning,
-    bread,
-    check_fit,
-    require_solved,
-    surveyed,
-)
+from smoothjax.inference.cautions import TOO_FEW, InferenceWarning, require_solved
+from smoothjax.inference.covariance import bread, check_fit, surveyed
 from smoothjax.inference.influence import Influence, influence
 from smoothjax.losses.objects import Absolute, BaseLoss, Huber
 from smoothjax.regression.estimate import each_level, together
@@ -197,5 +191,5 @@ def _refit_exactly(found: Survey, fit: Influence, seed: Array) -> Array:
         result = problem.on_doubtful_rows(near, count, jnp.int32(RUNNING))
         solution = Solution.of(result.params, 0, result.status)
     solution = settle(drawn, loss, Options(), solution)
-    params = found.design.rounded(solution.params, 32 * found.resolution)
+    params = found.design.rounded(solution.params, found.slack)
     return jnp.where(solution.status == Status.CONVERGED, params, jnp.nan)

@@ -1,7 +1,6 @@
 """`covariance`: sandwich standard errors for a fit."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -10,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from smoothjax._arrays import ArrayLike, is_traced, require_choice
+from smoothjax.inference.cautions import backing, is_lonely, require_solved, warn_about
 from smoothjax.inference.influence import (
     Diagnosis,
     Influence,
@@ -29,25 +29,9 @@ from smoothjax.regression.placement import on_host
 from smoothjax.regression.result import Fit
 from smoothjax.solvers.data import Data
 from smoothjax.solvers.driver import program
-from smoothjax.solvers.survey import Survey
+from smoothjax.solvers.survey import Survey, effective_rows
 
 KINDS = ("robust", "iid", "hac", "nid", "ker")
-TOO_FEW = (
-    "There are too few rows for standard errors: each coefficient needs at least one on either "
-    "side of the fit. Add rows, drop columns, or choose a level nearer 0.5."
-)
-THIN = (
-    "There are only {:.1f} rows for each coefficient on the thinner side of the fit, so intervals "
-    "may cover far less often than they claim."
-)
-TIED = (
-    "The fit passes through tied values of y. It does not move with small changes in the data, so "
-    "standard errors are 0 for what the ties hold in place; the bootstrap shows if it can jump."
-)
-
-
-class InferenceWarning(UserWarning):
-    """Standard errors or bootstrap draws that should not be taken at face value."""
 
 
 def covariance(
@@ -86,7 +70,7 @@ def covariance(
     Returns
     -------
     Shape (m, m) for m params. For k levels (k, m, m), or if `joint` (k m, k m), in the order of
-    `fit.params.ravel()`.
+    `fit.params.ravel()`. A coefficient that one or two rows decide has NaN, with a warning.
 
     Examples
     --------
@@ -96,14 +80,22 @@ def covariance(
     [[0.01]]
     """
     inputs = Inputs.of(X, y, weights, weight_type, clusters)
-    matrix, diagnosis = diagnosed_covariance(fit, inputs, kind, lags, joint)
-    warn_about(diagnosis)
-    return matrix
+    matrix, diagnosis, rows = diagnosed_covariance(fit, inputs, kind, lags, joint)
+    warn_about(diagnosis, rows)
+    return without(matrix, is_lonely(rows))
+
+
+def without(matrix: Any, unknown: Any) -> Any:
+    """A covariance with NaN for the `unknown` params, at every level."""
+    xp = matrix.__array_namespace__()
+    unknown = xp.tile(unknown, matrix.shape[-1] // len(unknown))
+    return xp.where(xp.broadcast_to(unknown[:, None] | unknown[None], matrix.shape), xp.nan, matrix)
 
 
 def diagnosed_covariance(
     fit: Fit, inputs: Inputs, kind: str, lags: int | None = None, joint: bool = False
-) -> tuple[Any, Diagnosis]:
+) -> tuple[Any, Diagnosis, Any]:
+    """Also each coefficient's `backing`."""
     coarseness, noise = check_fit(fit, inputs), _noise(fit, inputs, kind, lags)
     nearby = _nearby_fits(fit, inputs) if kind == "nid" else None
     options: Any = {
@@ -111,11 +103,11 @@ def diagnosed_covariance(
         "noise": noise,
         "joint": bool(joint and fit.loss.shape),
     }
-    matrix, diagnosis = inputs.run(
+    matrix, diagnosis, rows = inputs.run(
         _covariance, fit.loss, fit.penalty, fit.params, nearby, coarseness, **options
     )
     require_solved(diagnosis)
-    return matrix, diagnosis
+    return matrix, diagnosis, rows
 
 
 def check_fit(fit: Fit, inputs: Inputs) -> float:
@@ -133,30 +125,6 @@ def check_fit(fit: Fit, inputs: Inputs) -> float:
             "that was fitted; for a batch of fits, use vmap."
         )
     return max(float(np.finfo(fit.params.dtype).eps / np.finfo(inputs.dtype).eps), 1.0)
-
-
-def require_solved(diagnosis: Diagnosis) -> None:
-    if not is_traced(diagnosis) and not np.all(diagnosis.solves):
-        raise ValueError(
-            "The fit does not minimise its loss on these data. Pass the same X, y and weights as "
-            "to fit, and check that it converged and that X has full rank."
-        )
-
-
-def cautions(support: float, tied: Any, thin: float) -> list[str]:
-    """What a reader of one level's standard errors must know."""
-    if support < 1:
-        return [TOO_FEW]
-    return [THIN.format(support)] * bool(support < thin) + [TIED] * bool(tied)
-
-
-def warn_about(diagnosis: Diagnosis) -> None:
-    if is_traced(diagnosis):
-        return
-    if np.max(diagnosis.support) < 1:
-        raise ValueError(TOO_FEW)
-    for message in cautions(np.min(diagnosis.support), np.any(diagnosis.tied), thin=3):
-        warnings.warn(message, InferenceWarning, stacklevel=3)
 
 
 def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
@@ -190,9 +158,9 @@ def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
 
 @program()
 def _nearby_levels(data: Data, loss: Kinked) -> Array:
-    total, squares = data.sum(lambda rows: (rows.weights.sum(), rows.weights @ rows.weights))
+    total = data.sum(lambda rows: rows.weights.sum())
     level = jnp.broadcast_to(jnp.asarray(loss.quantile_level, total.dtype), loss.shape)
-    half = hall_sheather(level, jnp.where(data.counted, total, total**2 / squares))
+    half = hall_sheather(level, effective_rows(data, total))
     return jnp.stack([level - half, level + half], axis=-1).ravel()
 
 
@@ -208,7 +176,7 @@ def _covariance(
     intercept: bool,
     noise: Noise,
     joint: bool,
-) -> tuple[Array, Diagnosis]:
+) -> tuple[Array, Diagnosis, Array]:
     found, dtype = surveyed(data, loss, penalty, intercept), data.y.dtype
 
     def examine(single: BaseLoss, given: Any) -> Influence:
@@ -224,15 +192,22 @@ def _covariance(
         return fit._replace(inverse=inverse, inflation=jnp.ones_like(fit.inflation))
 
     def between(a: Influence, b: Influence) -> Array:
-        return bread(found, a) @ noise.between(found.design, a, b) @ bread(found, b).T
+        matrix = bread(found, a) @ noise.between(found.design, a, b) @ bread(found, b).T
+        # With a dummy for each cluster, some variances are 0 but for rounding.
+        own = jnp.eye(len(matrix), dtype=bool) & (a.params == b.params).all()
+        return jnp.where(own, jnp.maximum(matrix, 0), matrix)
 
     fits = each_level(examine, loss, dtype, (coefficients, nearby), 1)
     if not loss.shape:
-        return between(fits, fits), fits.diagnosis
-    if not joint:
-        return jax.lax.map(lambda a: between(a, a), fits), fits.diagnosis
-    blocks = jax.lax.map(lambda a: jax.lax.map(lambda b: between(a, b), fits), fits)
-    return blocks.swapaxes(1, 2).reshape(coefficients.size, -1), fits.diagnosis
+        matrix = between(fits, fits)
+    elif not joint:
+        matrix = jax.lax.map(lambda a: between(a, a), fits)
+    else:
+        blocks = jax.lax.map(lambda a: jax.lax.map(lambda b: between(a, b), fits), fits)
+        matrix = blocks.swapaxes(1, 2).reshape(coefficients.size, -1)
+    pooled = noise.kind not in ("robust", "hac") or penalty is not None
+    rows = jnp.full_like(found.guess, jnp.inf) if pooled else backing(found.design)
+    return matrix, fits.diagnosis, rows
 
 
 def surveyed(data: Data, loss: BaseLoss, penalty: Penalty | None, intercept: bool) -> Survey:

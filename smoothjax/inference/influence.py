@@ -30,6 +30,8 @@ class Diagnosis(NamedTuple):
     """Whether the fit minimises its loss on these data."""
     support: Array
     """Rows for each coefficient; for a quantile, only those on its thinner side count."""
+    side: Any
+    """The share of rows that count."""
     tied: Any
     """Whether the fit passes through a heap of equal values."""
 
@@ -78,19 +80,25 @@ def influence(
     solves = (fall <= 0.05 * jnp.sqrt(point.slope_square / support)) & (found.status == RUNNING)
     if isinstance(loss, Kinked):
         left, right = loss.slopes if not loss.takes_labels else (-0.5, 0.5)
-        support *= jnp.minimum(-left, right) / (right - left)
+        side = jnp.minimum(-left, right) / (right - left)
+        support *= side
         variance = point.slope_square if loss.takes_labels else -left * right
         windows = _Windows(found, loss, params, variance, support, rounding, pooled)
         inverse, tied = windows.settle()
         # Measured: this brings 95% intervals to 95% in tails, and adds 2% at n / p = 300.
         inflation = 1 + 0.3 / jnp.sqrt(support)
         return Influence(
-            loss, params, inverse, point.slope_square, inflation, Diagnosis(solves, support, tied)
+            loss,
+            params,
+            inverse,
+            point.slope_square,
+            inflation,
+            Diagnosis(solves, support, side, tied),
         )
     identity = jnp.eye(design.size, dtype=params.dtype)
     hessian = design.with_ridge(point.curvature * identity) if pooled else objective.hessian(params)
     diagnosis = Diagnosis(
-        solves, support / 2, loss.width_name is not None and loss.width <= rounding
+        solves, support / 2, 0.5, loss.width_name is not None and loss.width <= rounding
     )
     return Influence(
         loss, params, jnp.linalg.inv(hessian), point.slope_square, jnp.ones_like(support), diagnosis

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from smoothjax._arrays import ArrayLike, is_traced, require_choice, require_level
-from smoothjax.inference.covariance import InferenceWarning
+from smoothjax.inference.cautions import InferenceWarning
 
 
 def intervals(

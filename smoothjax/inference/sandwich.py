@@ -18,8 +18,9 @@ from smoothjax._arrays import (
     is_traced,
     require_nonnegative,
     run_like,
+    unsharded,
 )
-from smoothjax._pytree import Node
+from smoothjax._pytree import Node, as_pytree
 from smoothjax.inference.noise import small_sample_factor
 from smoothjax.inference.wald import WaldTest, wald
 from smoothjax.regression.containers import cluster_codes
@@ -102,10 +103,11 @@ def sandwich(
     require_nonnegative("weights", weights)
     codes = None if clusters is None else cluster_codes(clusters, rows, weights)
     count = 0 if codes is None else rows if is_traced(codes) else int(codes.max()) + 1
-    compute = functools.partial(
-        _sandwich, params, data, weights, codes, loss=example_loss, count=count
-    )
-    result = compute() if is_traced(weights, codes) else run_like((params, data), compute)
+    data, weights, codes = unsharded((data, weights, codes))
+    params = jax.tree.map(lambda leaf: 1.0 * leaf, params)
+    loss = as_pytree(example_loss, params, jax.tree.map(lambda leaf: leaf[0], data))
+    compute = functools.partial(_sandwich, params, data, weights, codes, loss, count=count)
+    result = compute() if is_traced(weights, codes) else run_like((params, data, loss), compute)
     if not is_traced(result) and not np.isfinite(result.covariance).all():
         raise ValueError(
             "The Hessian of the mean loss is not finite and positive definite. The data must be "
@@ -114,11 +116,10 @@ def sandwich(
     return result
 
 
-@program("loss", "count")
+@program("count")
 def _sandwich(
-    params: PyTree, data: PyTree, weights: Array, codes: Array | None, *, loss: Any, count: int
+    params: PyTree, data: PyTree, weights: Array, codes: Array | None, loss: Any, *, count: int
 ) -> Sandwich:
-    params = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float, leaf)), params)
     flat, unravel = ravel_pytree(params)
     rows, weights = len(weights), weights.astype(flat.dtype)
     weights, block = weights / weights.sum(), min(rows, max(2**18 // len(flat), 16))

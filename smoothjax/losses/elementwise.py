@@ -171,7 +171,7 @@ def hinge(kernel: BaseKernel, scores: Array, labels: Array, bandwidth: Array) ->
 
 
 def _check(kernel: BaseKernel, x: Array, y: Array, h: Array, left: Array, right: Array) -> Array:
-    left, right = (jnp.broadcast_to(slope, x.shape) for slope in (left, right))
+    left, right = (jax.lax.broadcast_to_rank(slope, x.ndim) for slope in (left, right))
     return closed_forms.wedge(kernel, y - x, h, left, right) * _nan_unless(is_level(right))
 
 

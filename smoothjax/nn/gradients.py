@@ -141,7 +141,7 @@ def fgsm(
     [[ 0.5 -0.5]]
     """
     attack = _Attack(loss, x, y, epsilon, norm, bounds)
-    return attack.step(attack.x, epsilon)[1]
+    return attack.step(attack.x, epsilon)[1].astype(attack.dtype)
 
 
 def pgd(
@@ -195,8 +195,8 @@ def pgd(
             jnp.maximum(values.astype(highest.dtype), highest),
         )
 
-    lowest = jnp.full(len(start), -jnp.inf, working_dtype(start))
-    return jax.lax.fori_loop(0, steps + 1, advance, (start, start, lowest))[1]
+    lowest = jnp.full_like(_squares(start), -jnp.inf)
+    return jax.lax.fori_loop(0, steps + 1, advance, (start, start, lowest))[1].astype(attack.dtype)
 
 
 class _Attack:
@@ -205,14 +205,17 @@ class _Attack:
     ) -> None:
         require_choice("norm", norm, ("inf", "l2"))
         require_nonnegative("epsilon", epsilon)
-        self.x, self.y = jax.lax.stop_gradient(_batch(x)), y
+        x = jax.lax.stop_gradient(_batch(x))
+        # In half precision, a short step would round to no step.
+        self.x, self.y, self.dtype = x.astype(working_dtype(x)), y, x.dtype
         self.loss, self.epsilon, self.norm, self.bounds = loss, epsilon, norm, bounds
 
     def step(self, here: Array, size: Any) -> tuple[Array, Array]:
         """The losses here, and the next point."""
         values, slopes = jax.lax.stop_gradient(
-            jax.vmap(jax.value_and_grad(self.loss))(here, self.y)
+            jax.vmap(jax.value_and_grad(self.loss))(here.astype(self.dtype), self.y)
         )
+        slopes = slopes.astype(here.dtype)
         direction = jnp.sign(slopes) if self.norm == "inf" else slopes / self._lengths(slopes)
         return values, self.project(here + size * direction)
 
@@ -225,5 +228,7 @@ class _Attack:
         return jax.lax.stop_gradient(jnp.clip(self.x + move, *self.bounds).astype(self.x.dtype))
 
     def _lengths(self, rows: Array) -> Array:
-        norms = _norms(rows)
-        return jnp.expand_dims(jnp.where(norms == 0, 1, norms), range(1, rows.ndim))
+        """Never 0. The squares of a confident model's slopes would underflow unscaled."""
+        axes = tuple(range(1, rows.ndim))
+        unit = jnp.maximum(abs(rows).max(axes, keepdims=True), jnp.finfo(rows.dtype).tiny)
+        return unit * jnp.expand_dims(jnp.maximum(_norms(rows / unit), 1), axes)

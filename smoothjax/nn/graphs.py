@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, as_array, require, require_nonnegative
+from smoothjax._arrays import ArrayLike, as_array, require, require_nonnegative, unsharded
 from smoothjax.nn.metrics import alike
 
 
@@ -69,7 +69,7 @@ def _graph_penalty(
 ) -> Array:
     if (labels is None) == (edges is None) or (edges is None and weights is not None):
         raise ValueError("Pass either labels, or edges with any weights.")
-    (values,) = alike(outputs=outputs)
+    (values,), labels, edges = unsharded((alike(outputs=outputs), labels, edges))
     values = values.reshape(len(values), -1)
     if edges is None:
         labels = as_array(labels)

@@ -39,7 +39,9 @@ def _mean(values: Array, where: Any, weights: Any) -> Array:
 def _by_level(predictions: Any, targets: Any, quantile: Any, where: Any, weights: Any) -> Array:
     shares = _shares(jnp.shape(as_array(targets)), where, weights)
     losses = quantile_loss(predictions, targets, quantile=quantile, bandwidth=0, where=shares != 0)
-    return jnp.tensordot(shares, losses, shares.ndim, precision="highest")
+    return (jnp.expand_dims(shares, range(shares.ndim, losses.ndim)) * losses).sum(
+        range(shares.ndim)
+    )
 
 
 def pinball(

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, require_level
+from smoothjax._arrays import ArrayLike, require_level, unsharded
 from smoothjax.nn.metrics import alike
 
 
@@ -66,7 +66,7 @@ def conformalize(
     6.0
     """
     require_level("coverage", coverage)
-    low, high, y, where = alike(lower=lower, upper=upper, targets=targets, where=where)
+    low, high, y, where = unsharded(alike(lower=lower, upper=upper, targets=targets, where=where))
     used = jnp.ones(y.shape, bool) if where is None else where != 0
     axes = tuple(range(y.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
     scores = jnp.where(used, jnp.maximum(low - y, y - high), jnp.inf)
@@ -74,7 +74,9 @@ def conformalize(
     rows = jnp.concatenate(
         [jnp.sort(rows, axis=0), jnp.full((1, *rows.shape[1:]), jnp.inf, y.dtype)]
     )
-    # Rounding must not lift a whole number of examples to the next one.
-    wanted = (used.sum(axes) + 1).astype(y.dtype) * coverage * (1 - jnp.finfo(y.dtype).eps)
+    wanted = (used.sum(axes) + 1).astype(y.dtype) * coverage
+    # Rounding must not lift a whole number to the next. Where it hides a fraction, err upward.
+    rounding = jnp.finfo(y.dtype).eps * wanted
+    wanted += jnp.where(rounding < 1e-3, -rounding, rounding)
     margin = jnp.take_along_axis(rows, jnp.ceil(wanted).astype(int)[None] - 1, axis=0)[0]
     return jnp.where(jnp.isnan(scores).any(axes), jnp.nan, margin)

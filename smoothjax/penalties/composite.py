@@ -91,6 +91,13 @@ class Composite(NamedTuple):
         z, duals, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < 300), sweep, start)
         return z, duals
 
+    def unevenness(self) -> tuple[Array, Array]:
+        """The lightest weight on a coefficient, over their geometric mean and over the heaviest."""
+        weights = sum((term.weights * term.units for term in self.kinked), 0 * self.l2)
+        logs = jnp.log(jnp.where(weights > 0, weights, jnp.nan))
+        least = jnp.nanmin(logs)
+        return jnp.exp(least - jnp.nanmean(logs)), jnp.exp(least - jnp.nanmax(logs))
+
     def zeroing_strength(self, x: Array, gradient: Array, d: Array) -> Array:
         """The least factor on this penalty at which a proximal step from x lands on its kinks."""
         kinks = self.tangent(0 * x)._replace(l2=0 * self.l2)

@@ -67,7 +67,7 @@ def _near_quantile(found: Survey, profile: Profile, level: Array) -> tuple[Array
     share = wanted_mass(level, design.effective_rows, design.size) / math.sqrt(2 * math.pi)
     width = 2 * share * (high - low) / (2 * reach)
     params = found.guess.at[0].add(middle / design.basis[0, 0])
-    return params, jnp.where(width > 0, width, found.scale)
+    return params, jnp.where(profile.covers(level - reach, level + reach), width, found.scale)
 
 
 def _rate(rows: Array, columns: Any) -> Array:
@@ -165,6 +165,9 @@ class HuberRule(NamedTuple):
         design, (mass, moment) = objective.design, point.watched
         factor = self.factor(mass, moment, design.size / design.effective_rows)
         steady = abs(factor - 1) < 0.02
+        # With just over half of the rows tied, the way down to 0 would take hundreds of steps.
+        haste = jnp.where(factor < 1, jnp.maximum(jnp.log(self.start / width) - 2, 1), 1)
+        factor = jnp.maximum(factor**haste, NARROWEST_STEP)
         return width * jnp.where(steady, 1, factor), steady & (distance <= 0.1)
 
     def factor(self, mass: Array, moment: Array, coefficients_per_row: Array) -> Array:
@@ -245,9 +248,9 @@ def _suggest(residuals: Array, quantile: Array, where: Array | None, axis: Any) 
     def share(values: Array) -> Array:
         return total(jnp.where(keep, values, 0).astype(r.dtype)) / rows
 
-    center = _smallest(lambda t: share(r <= t) >= q, rows)
+    center = _smallest(lambda t: share(r <= t) >= q, share(r))
     wanted = wanted_mass(q, rows, 1) + 0.5 / rows  # the quantile is itself one of the residuals
-    width = _smallest(lambda s: (s > 0) & (share(_window((r - center) / s)) >= wanted), rows)
+    width = _smallest(lambda s: (s > 0) & (share(_window((r - center) / s)) >= wanted), center)
     usable = (width > 4 * jnp.finfo(r.dtype).tiny) & (width < jnp.finfo(r.dtype).max)
     return jnp.where(share(jnp.isnan(r)) > 0, jnp.nan, jnp.where(usable, width, 0))
 
@@ -269,5 +272,5 @@ def _smallest(holds: Any, like: Array) -> Array:
         below = holds(number(middle))
         return jnp.where(below, low, middle), jnp.where(below, middle, high)
 
-    high = jnp.full(like.shape, largest)
+    high = jnp.full_like(like, largest, integer)
     return number(jax.lax.fori_loop(0, bits, halve, (-high, high))[1])

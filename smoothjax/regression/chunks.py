@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from smoothjax.regression.containers import column_names, matrix, vector
@@ -33,7 +34,7 @@ class Chunks(Source):
             )
         vectors, layouts, dtypes = [], set(), set()
         for X, *rest in read():
-            names, X = column_names(X), matrix(X)
+            names, X = column_names(X), matrix(jax.device_get(X))
             layouts.add((X.shape[1], names, len(rest)))
             dtypes.add(X.dtype)
             if len(layouts) > 1 or len(rest) not in (1, 2) or not isinstance(X, np.ndarray):
@@ -54,7 +55,7 @@ class Chunks(Source):
         def pieces() -> Iterator[Any]:
             first = 0
             for X, y, *_ in read():
-                X = matrix(X)
+                X = matrix(jax.device_get(X))
                 if not np.array_equal(
                     vector("y", y, len(X)), self.y[first : first + len(X)], equal_nan=True
                 ):

@@ -130,7 +130,9 @@ def _result(data: Data, found: Survey, loss: BaseLoss, solution: Solution) -> Fi
         loss = loss.with_width(jnp.where(failed, jnp.nan, solution.width))
     # An exact fit moves as one with a very narrow loss does.
     bent = loss.with_width(jnp.where(loss.width == 0, 4096 * found.resolution, loss.width))
-    params = design.coefficients(differentiable(solution.params, design, data, bent))
+    # A failed member of a batch gets a cotangent of 0, which any NaN would carry to shared inputs.
+    frame = jax.tree.map(jnp.nan_to_num, design.on(None))
+    params = frame.coefficients(differentiable(solution.params, frame, data, bent, failed))
     if sharp:
         rounded = design.rounded(solution.params, solution.error)
         rounded += params - jax.lax.stop_gradient(params)

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from smoothjax._arrays import ArrayLike, is_traced, require
 from smoothjax.losses.objects import BaseLoss, Quantile
@@ -104,7 +103,7 @@ def fit_inputs(
     if penalty is not None:
         fits, _ = penalised_fits(inputs, loss, intercept, penalty, np.ones(1), solver, options)
         return jax.tree.map(lambda leaf: leaf[0], fits)
-    if solver is not None and not isinstance(solver, optax.GradientTransformation):
+    if solver is not None and not hasattr(solver, "update"):
         raise ValueError(f"With no penalty, solver is None or an optax optimizer, not {solver!r}.")
     options, size = _options(inputs, loss, intercept, *options), inputs.X.shape[1] + bool(intercept)
     if size > len(inputs.y):

@@ -12,7 +12,14 @@ from scipy import sparse
 
 from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, working_dtype
 from smoothjax.regression.containers import cluster_codes, column_names, matrix, vector
-from smoothjax.regression.placement import capacity_for, padded, padded_sparse, shards_of, spread
+from smoothjax.regression.placement import (
+    capacity_for,
+    padded,
+    padded_sparse,
+    shards_of,
+    spread,
+    whole,
+)
 from smoothjax.solvers.data import Data
 from smoothjax.solvers.streams import Source, Streamed
 
@@ -97,7 +104,7 @@ class Inputs(NamedTuple):
     def _placed(self, X: Any, dtype: np.dtype, host: bool, pad: bool) -> Data:
         shards, rows = shards_of(X), len(self.y)
         capacity = capacity_for(*X.shape) if host and pad else rows
-        place: Any = functools.partial(spread, shards=shards) if shards else jnp.asarray
+        place: Any = functools.partial(spread, shards=shards) if shards else whole
         place = functools.partial(padded, capacity=capacity) if host else place
         if not isinstance(X, Streamed):
             X = padded_sparse(X, dtype, capacity) if sparse.issparse(X) else place(X, dtype)

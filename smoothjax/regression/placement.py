@@ -10,7 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from smoothjax._arrays import ArrayLike, direct_call, is_traced
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, unsharded
 from smoothjax.solvers.data import Shards
 from smoothjax.solvers.matrices import Sparse
 
@@ -97,6 +97,11 @@ def spread(array: Any, dtype: np.dtype, shards: Shards) -> jax.Array:
     if isinstance(shards.mesh, jax.sharding.Mesh):
         return jax.device_put(array, sharding)
     return jax.reshard(array, sharding) if shards.mesh.explicit_axes else jnp.asarray(array)
+
+
+def whole(array: Any, dtype: np.dtype) -> jax.Array:
+    """Where X has no sharded rows, nothing else does."""
+    return jnp.asarray(unsharded(array), dtype)
 
 
 def on_host(array: Any) -> Any:

@@ -11,6 +11,8 @@ from smoothjax._arrays import ArrayLike, direct_call, is_traced
 from smoothjax._pytree import Node
 from smoothjax.losses.objects import BaseLoss
 from smoothjax.regression.containers import column_names, matrix
+from smoothjax.regression.placement import padded_sparse
+from smoothjax.solvers.matrices import product
 from smoothjax.solvers.status import Status
 from smoothjax.solvers.streams import Source
 
@@ -90,6 +92,10 @@ class Fit(Node):
             return np.concatenate(
                 [self.predict(piece, rearrange=rearrange) for piece in X.pieces()]
             )
+        if sparse.issparse(X) and is_traced(self):
+            rows = jax.tree.map(jnp.asarray, padded_sparse(X, self.params.dtype, X.shape[0]))
+            lines = product(rows, jnp.moveaxis(self.coef, -1, 0)) + self.intercept[None]
+            return self._ordered(jnp, lines, rearrange)
         if sparse.issparse(X) or not (
             isinstance(X, jax.Array) or isinstance(self.params, jax.Array)
         ):

@@ -88,7 +88,16 @@ def _newton(found: Survey, residuals: Profile | None, loss: BaseLoss, options: O
     solution = Solution.of(path.params(state), state.width, status, state.inner.steps)
     if loss.width is not None:
         return solution
-    return solution._replace(error=jnp.where(state.width <= path.narrowest, 8 * state.width, 0))
+    floored = (state.width <= path.narrowest) & (found.status == RUNNING)
+    if may_doubt(loss, None):
+        # With noise near rounding any width biases the fit. The exact solver also never gets lost.
+        lost = (status == Status.STALLED) | (status == Status.MAX_STEPS) & (
+            options.max_steps is None
+        )
+        return solution._replace(status=jnp.where(floored | lost, DOUBTFUL, status))
+    # Each row past Huber's threshold pulls an otherwise perfect fit by about that much.
+    error = found.slack + 8 * state.width * abs(1 - state.inner.point.curvature)
+    return solution._replace(error=jnp.where(floored & isinstance(loss, Huber), error, 0))
 
 
 def _exact(found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options) -> Solution:
@@ -108,7 +117,7 @@ def _problem(found: Survey, loss: BaseLoss, options: Options) -> exact.Problem:
 
 def _exactly(found: Survey, result: exact.Result, earlier_steps: Any) -> Solution:
     solution = Solution.of(result.params, 0, result.status, earlier_steps + result.steps)
-    return solution._replace(gap=result.gap, error=32 * found.resolution)
+    return solution._replace(gap=result.gap, error=found.slack)
 
 
 def limits(found: Survey, loss: BaseLoss, options: Options) -> newton.Limits:
@@ -120,8 +129,9 @@ def limits(found: Survey, loss: BaseLoss, options: Options) -> newton.Limits:
     if found.guess.dtype != jnp.float64:
         tol = jnp.maximum(tol, 2e-4)
     goal = 1e-12 if loss.takes_labels else -float("inf")  # classes that separate have loss 0
+    steps = 150 if may_doubt(loss, None) else 500
     return newton.Limits(
-        given(options.tol, tol), given(options.max_steps, 500), found.resolution, goal
+        given(options.tol, tol), given(options.max_steps, steps), found.resolution, goal
     )
 
 

@@ -111,7 +111,7 @@ class Stages(NamedTuple):
             lasso = jnp.ones_like(state.params).at[0].set(not self.found.design.intercept)
             penalty = penalty._replace(l1=penalty.l1 + jnp.where(piloting, factor * lasso, 0))
         if penalty.folded:  # with every kink pushed out of reach, it is the lasso
-            first = (state.stage <= 0) & (state.rounds == 0)
+            first = (state.stage < 0) | ((state.stage == 0) & (state.rounds == 0))
             far = [
                 t.replace(flat=t.flat + 1e6 * first, end=t.end + 2e6 * first)
                 for t in penalty.folded
@@ -151,7 +151,10 @@ class Stages(NamedTuple):
         else:
             assert isinstance(self.loss, Kinked)
             mass, level = mass_of(problem.loss, point.curvature), self.loss.quantile_level
-            change = jnp.clip((wanted_mass(level, rows, columns) + used / 2) / mass, 0.25, 1)
+            # Even an endless window holds little at a tail level, as the fit backs away from it.
+            endless = jnp.exp(-(jax.scipy.special.ndtri(level) ** 2) / 2)
+            wanted = jnp.minimum(wanted_mass(level, rows, columns) + used / 2, endless / 2)
+            change = jnp.clip(wanted / mass, 0.25, 1)
             steady = change > 0.8
 
             def biased() -> Array:
@@ -162,13 +165,12 @@ class Stages(NamedTuple):
             halve = when(steady & (rows >= 30 * design.size), biased, jnp.array(False))
             change, steady = jnp.where(halve, 0.5, change), steady & ~halve
         looked = jnp.isinf(state.factor)
-        width = jnp.where(looked, width, jnp.maximum(width * change, 256 * self.found.resolution))
+        width = jnp.where(looked, width, jnp.maximum(width * change, 8 * self.found.slack))
         # Only ties, or next to no noise, make a window this narrow; they take the exact loss.
         tied = self._may_be_exact & (width < self._widest / 500)
         done = ~looked & (steady | tied | (width == state.width) | (state.rounds >= 14))
         slope = point.slope * change ** (isinstance(self.loss, Huber) & ~looked)
-        lasso = 0.6 * slope * jnp.sqrt(2 * math.log(2 * design.size) / rows)
-        onward = state._replace(width=width, factor=lasso)
+        onward = state._replace(width=width, factor=slope * _pilot_strength(rows, design.size))
         return select(done, self._after_pilot(state, jnp.where(tied, 0, width)), onward)
 
     def _null(self, problem: Problem, point: Point, state: State) -> State:
@@ -179,7 +181,12 @@ class Stages(NamedTuple):
         rows, wide = design.effective_rows, design.size > design.effective_rows
         # A quantile fit nears interpolation once the strength is below its noise, 1 / sqrt(n).
         depth = jnp.clip(2 / jnp.sqrt(rows), 0.01, 0.2) if isinstance(self.loss, Kinked) else 0.01
-        depth = jnp.where(smooth, 1e-5, jnp.where(wide, depth, 1e-3))
+        # A column in small units enters the path long after one in large units.
+        typical, weakest = kinks.unevenness()
+        depth = jnp.where(
+            wide, depth * jnp.minimum(3 * typical, 1), 1e-3 * jnp.minimum(10 * weakest, 1)
+        )
+        depth = jnp.where(smooth, 1e-5, depth)
         ridge = 100 * stiffness * (self.penalty.l2 > 0).sum() / self.penalty.l2.sum()
         top = jnp.where(
             smooth, jnp.nan_to_num(ridge, nan=1), (1.001 + 5 * self.limits.tol) * zeroing
@@ -278,3 +285,13 @@ class Stages(NamedTuple):
         return state._replace(
             width=narrower, shifts=unit * narrower
         ), gap > allowed + 64 * self.found.resolution
+
+
+def _pilot_strength(rows: Array, size: int) -> Array:
+    """In root mean square slopes.
+
+    Any signal that it shrinks away passes for noise, so it fades once the rows are enough to fit
+    every column. Where those are many, a trace of it stays to keep the Hessian small.
+    """
+    noise = 0.6 * jnp.sqrt(2 * math.log(2 * size) / rows)
+    return jnp.minimum(noise, jnp.maximum(noise * (2 * size / rows) ** 2, 0.005 * (size > 64)))

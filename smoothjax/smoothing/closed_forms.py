@@ -42,7 +42,8 @@ def _scaled_tail_jvp(kernel: BaseKernel, order: int, primals: Any, tangents: Any
     if not isinstance(d_bandwidth, SymbolicZero):
         # Euler's identity: the tail is homogeneous of degree k in (distance, h).
         reciprocal = 1 / jnp.where(bandwidth == 0, 1, bandwidth)
-        terms.append((order * tail + distance * lower) * reciprocal * d_bandwidth)
+        finite = jnp.where(jnp.isinf(distance), 0, distance)
+        terms.append((order * tail + finite * lower) * reciprocal * d_bandwidth)
     return tail, sum(terms[1:], terms[0])
 
 
@@ -53,6 +54,11 @@ def _side(u: Array) -> Array:
 def excess(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
     """What smoothing adds to a function whose slope jumps by 1 at u = 0."""
     return scaled_tail(kernel, 1, _side(u) * u, bandwidth)
+
+
+def excess_at(kernel: BaseKernel, u: Array, bandwidth: Array, kink: Array) -> Array:
+    """The same for a kink anywhere. One at infinity adds nothing, even to an infinite u."""
+    return excess(kernel, jnp.where(jnp.isinf(kink), kink, u - kink), bandwidth)
 
 
 def ramp(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
@@ -73,7 +79,7 @@ def tube(kernel: BaseKernel, u: Array, bandwidth: Array, epsilon: Array) -> Arra
 def clipped(kernel: BaseKernel, u: Array, bandwidth: Array, low: Array, high: Array) -> Array:
     """Smoothed min(max(u, low), high). Either bound may be infinite."""
     exact = jnp.where(u < low, low, jnp.where(u < high, u, high))
-    return exact + excess(kernel, u - low, bandwidth) - excess(kernel, u - high, bandwidth)
+    return exact + excess_at(kernel, u, bandwidth, low) - excess_at(kernel, u, bandwidth, high)
 
 
 def plain_huber(u: Array, delta: Array) -> Array:

@@ -127,10 +127,12 @@ def _judge(points: Any, local: Any, unravel: Any) -> ConvexityReport:
     slack = np.finfo(values.dtype).eps ** 0.6
     curvatures = np.nan_to_num(curvatures, posinf=0, neginf=0)
     worst = np.argmin(curvatures[:, 0])
-    if curvatures[worst, 0] < -slack * abs(curvatures).max():
+    gradients = np.where(np.isfinite(gradients), gradients, np.nan)
+    # Where the function is linear, every curvature is rounding, and the slopes give its size.
+    bend = abs(np.nan_to_num(gradients)).max() / (np.ptp(points, axis=0).max() or 1)
+    if curvatures[worst, 0] < -slack * (abs(curvatures).max() + bend):
         found = unravel(points[worst]), unravel(directions[worst]), float(curvatures[worst, 0])
         return ConvexityReport(len(points), "second-order", *found)
-    gradients = np.where(np.isfinite(gradients), gradients, np.nan)
     rises = gradients @ (points - points.mean(axis=0)).T
     gaps = values[None] - values[:, None] - (rises - np.diag(rises)[:, None])
     gaps = np.nan_to_num(gaps)  # a point with no gradient has no tangent

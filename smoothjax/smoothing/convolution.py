@@ -99,7 +99,7 @@ def smooth(
     smallest = _smallest_bandwidth(bandwidth, min_bandwidth)
     size = _grid_size(high - low, kernel, smallest, tol)
     function = as_pytree(fn)
-    build = functools.partial(_build, function, (low, high), kernel, size, smallest, bandwidth)
+    build = functools.partial(_build, function, (low, high), kernel, size, smallest, bandwidth, tol)
     return build() if is_traced(function, bandwidth) else in_float64(build)
 
 
@@ -124,7 +124,8 @@ def _grid_size(width: float, kernel: BaseKernel, bandwidth: float, tol: float) -
     if needed > MAX_GRID:
         raise ValueError(
             f"The grid would need {needed:,.0f} nodes, and the limit is {MAX_GRID:,}. Narrow the "
-            "domain to the kinks, widen the bandwidth, or raise tol."
+            "domain to the kinks, widen the bandwidth, raise tol, or give a long-tailed Kernel a "
+            "support."
         )
     quarter = 2 ** (math.ceil(math.log2(needed)) - 2)  # the FFT is quickest at 3 or 4 of these
     return quarter * math.ceil(needed / quarter)
@@ -137,6 +138,7 @@ def _build(
     size: int,
     smallest: float,
     bandwidth: Any,
+    tol: float,
 ) -> SmoothFunction:
     h = jnp.asarray(bandwidth, float)
     h = h * jnp.where(h >= 0.999 * smallest, 1, jnp.nan)
@@ -144,6 +146,8 @@ def _build(
     reach = 1.01 * kernel.radius * jax.lax.stop_gradient(h)
     start, spacing = domain[0] - 2 * reach, (domain[1] - domain[0] + 4 * reach) / (size - 1)
     values, slopes = sample(fn, start + spacing * jnp.arange(size), domain)
+    if not is_traced(values, slopes):
+        _require_digits(np.asarray(values), np.asarray(slopes), tol * smallest)
     return SmoothFunction().replace(
         fn=fn,
         variance=(kernel.std * h) ** 2,
@@ -152,6 +156,17 @@ def _build(
         ends=(domain[0] - reach, domain[1] + reach),
         tables=_convolve(kernel, values, slopes, spacing, h),
     )
+
+
+def _require_digits(values: Any, slopes: Any, error: float) -> None:
+    """An FFT spreads the rounding of the largest value over all the others."""
+    largest, steep = abs(values).max(), np.r_[1, abs(slopes[slopes != 0])]
+    rounding = largest * np.finfo(np.float64).eps / 100
+    if rounding > error and rounding > error * np.median(steep):
+        raise ValueError(
+            f"fn reaches {largest:.3g}, and the rounding of that would swamp its smaller values. "
+            "Narrow the domain to the kinks; beyond it, fn itself is used."
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -185,12 +200,15 @@ def _evaluate(function: SmoothFunction, u: Array) -> Array:
     dtype = working_dtype(u)
     numbers = (function.variance, function.start, function.spacing, function.ends, function.tables)
     variance, start, spacing, (low, high), tables = jax.tree.map(lambda x: x.astype(dtype), numbers)
-    x = u.astype(dtype).ravel()
+    x = u.astype(dtype)
     inside = ~((x <= low) | (x >= high))
     near = _look_up(0, tables, start, spacing, jnp.where(inside, x, low))
-    fn, away = jax.vmap(lambda x: jnp.asarray(function.fn(x), dtype)), jnp.where(inside, high, x)
+    fn, away = (
+        jnp.vectorize(lambda x: jnp.asarray(function.fn(x), dtype)),
+        jnp.where(inside, high, x),
+    )
     far = fn(away) + variance / 2 * derivative(derivative(fn))(away)
-    return fence(jnp.where(inside, near, far)).reshape(u.shape).astype(jnp.result_type(float, u))
+    return fence(jnp.where(inside, near, far)).astype(jnp.result_type(float, u))
 
 
 def _interpolate(order: int, tables: Any, start: Array, spacing: Array, u: Array) -> Array:

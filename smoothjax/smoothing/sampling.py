@@ -102,9 +102,12 @@ def _nudged(leaf: Array, nodes: Array) -> Array:
 
 def _steps(fn: Any, nodes: Array) -> Array:
     """The cells across which `fn` changes far more than its slopes explain."""
-    values, slopes = _call(fn, nodes), abs(derivative(functools.partial(_call, fn))(nodes))
-    explained = 4 * jnp.maximum(slopes[1:], slopes[:-1]) * jnp.diff(nodes)
-    return abs(jnp.diff(values)) > explained + 1e-4 * jnp.ptp(values)
+    values, slopes = _call(fn, nodes), derivative(functools.partial(_call, fn))(nodes)
+    widths, eps = jnp.diff(nodes), jnp.finfo(values.dtype).eps
+    unexplained = abs(jnp.diff(values) - widths * (slopes[1:] + slopes[:-1]) / 2)
+    turns = jnp.pad(abs(jnp.diff(slopes)), 1)
+    rounding = eps**0.6 * (abs(values) + abs(nodes * slopes))[1:] + 16 * eps * abs(values).max()
+    return unexplained > 4 * widths * (turns[:-2] + turns[1:-1] + turns[2:]) + rounding
 
 
 def _nan_if_a_step_moves(fn: Any, nudged: Any, nodes: Array) -> Array:

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from smoothjax._arrays import ArrayLike, as_array, is_label, require, require_nonnegative
-from smoothjax._pytree import Node
+from smoothjax._pytree import Node, as_pytree
 from smoothjax.penalties.terms import Term
 from smoothjax.solvers.accelerate import Quadratic
 from smoothjax.solvers.matrices import product
@@ -50,10 +51,17 @@ class Custom(Block):
     [2.]
     """
 
+    leaves = ("functions",)
+
     def __init__(
         self, value: Callable[[Array], Array], prox: Callable[[Array, Array], Array]
     ) -> None:
-        self.functions = (value, prox)
+        self.functions = (Partial(value), Partial(prox))
+
+    def traced_at(self, x: Array) -> "Custom":
+        """With any tracers that its functions close over as leaves."""
+        value, prox = self.functions
+        return self.replace(functions=(as_pytree(value, x), as_pytree(prox, x, x)))
 
     def value(self, x: Array) -> Array:
         return self.functions[0](x)

@@ -37,7 +37,7 @@ class Design:
     data: Data
     total_weight: Array
     effective_rows: Array
-    """(sum w)^2 / sum w^2, or sum w if the weights count rows."""
+    """(sum w)^2 / sum w^2, or sum w if the weights count rows and that is more."""
     center: Array
     offset: Array
     """What is taken from each column, and from y, inside a block."""
@@ -164,3 +164,8 @@ class Design:
         if not self.intercept:
             return coefficients
         return coefficients.at[0].add(self.center @ coefficients[1:] - self.offset)
+
+
+def slack_of(resolution: Array) -> Array:
+    """Fitted values this close count as equal. Float32 has no digits to spare for a margin."""
+    return resolution * (32 if resolution.dtype == jnp.float64 else 2)

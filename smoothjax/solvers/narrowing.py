@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from smoothjax.solvers import newton
-from smoothjax.solvers.design import Design
+from smoothjax.solvers.design import Design, slack_of
 from smoothjax.solvers.driver import run, select, when
 from smoothjax.solvers.objective import Objective, Point
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
@@ -79,7 +79,8 @@ class Path(NamedTuple):
 
     @property
     def narrowest(self) -> Array:
-        return 256 * self.limits.resolution / self.loss.reach
+        rounding = 8 * slack_of(self.limits.resolution) / self.loss.reach
+        return jnp.maximum(rounding, 1e-10 * self.rule.start)  # rows of high leverage round worse
 
     def objective(self, width: Array) -> Objective:
         watch = functools.partial(self.rule.watch, width)

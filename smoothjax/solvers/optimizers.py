@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from smoothjax._arrays import PyTree, as_array, is_traced, run_like
+from smoothjax._arrays import PyTree, as_array, is_traced, run_like, unsharded
 from smoothjax.solvers.driver import run
 from smoothjax.solvers.newton import Limits
 from smoothjax.solvers.objective import Objective
@@ -153,7 +153,11 @@ def minimize(
         raise ValueError("args must be a tuple; for one array, write args=(array,).")
     if steps < 0:
         raise ValueError(f"steps must not be negative, but got {steps}.")
-    params, args = jax.tree.map(as_array, (params, tuple(args)))
+    # A model such as Equinox's may have its activation functions among its leaves.
+    leaves, structure = jax.tree.flatten(params)
+    template = (structure, tuple(leaf if callable(leaf) else None for leaf in leaves))
+    params = jax.tree.map(lambda leaf: None if callable(leaf) else as_array(leaf), params)
+    args = jax.tree.map(as_array, tuple(args))
     if batch_size is not None:
         lengths = {len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)}
         if len(lengths) != 1 or not 0 < batch_size <= min(lengths):
@@ -161,14 +165,21 @@ def minimize(
                 f"batch_size={batch_size} needs arrays in args with one number of rows, at least "
                 f"that many, but their lengths are {sorted(lengths)}."
             )
-    static = (loss_fn, optimizer, steps, batch_size, tuple((schedules or {}).items()))
+    static = (loss_fn, template, optimizer, steps, batch_size, tuple((schedules or {}).items()))
     train = functools.partial(_train, *static, params, args, key)
-    return train() if is_traced(key) else run_like((params, args), train)
+    result = train() if is_traced(key) else run_like((params, args), train)
+    return result._replace(params=_with_functions(template, result.params))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4))
+def _with_functions(template: tuple[Any, tuple[Any, ...]], params: PyTree) -> PyTree:
+    (structure, functions), numbers = template, iter(jax.tree.leaves(params))
+    return structure.unflatten([next(numbers) if fn is None else fn for fn in functions])
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3, 4, 5))
 def _train(
     loss_fn: Callable[..., Array],
+    template: Any,
     optimizer: Optimizer,
     steps: int,
     batch_size: int | None,
@@ -180,14 +191,16 @@ def _train(
     key = jax.random.key(0) if key is None else key
     params = jax.tree.map(lambda leaf: leaf.astype(jnp.result_type(float, leaf)), params)
 
+    whole = unsharded(args)
+
     def value_fn_at(index: Array) -> Callable[[PyTree], Array]:
         batch = args
         if batch_size is not None:
             rows = next(len(leaf) for leaf in jax.tree.leaves(args) if leaf.ndim)
             chosen = jax.random.randint(jax.random.fold_in(key, index), (batch_size,), 0, rows)
-            batch = jax.tree.map(lambda leaf: leaf[chosen] if leaf.ndim else leaf, args)
+            batch = jax.tree.map(lambda leaf: leaf[chosen] if leaf.ndim else leaf, whole)
         scheduled = {name: schedule(index) for name, schedule in schedules}
-        return lambda params: loss_fn(params, *batch, **scheduled)
+        return lambda params: loss_fn(_with_functions(template, params), *batch, **scheduled)
 
     def step(carry: tuple[PyTree, Any], index: Array) -> tuple[Any, Array]:
         value_fn = value_fn_at(index)

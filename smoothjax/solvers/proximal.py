@@ -100,7 +100,7 @@ class Problem(NamedTuple):
         share = jnp.where(state.promise > noise, -change / state.promise, 0.5)
         # A perfect model earns half of the promise.
         factor = jnp.where(share > 0.4, 0.25, jnp.where(share > 0.15, 1, 4))
-        damping = jnp.clip(state.damping * jnp.where(state.steps > 0, factor, 1), eps**0.4, 1e6)
+        damping = jnp.clip(state.damping * jnp.where(state.steps > 0, factor, 1), eps**0.6, 1e6)
 
         convex, metric = self.penalty.tangent(new.params), 4 * self.stiffness(new)
         # Between nearly parallel columns, a small gradient still leaves far to go.
@@ -189,7 +189,7 @@ class _Model(NamedTuple):
 
             return self.problem.found.design.sum(block, self.point.bends) / stiffness
 
-        return self._descend(lambda array: array, times, 1)
+        return self._descend(lambda array: array, times, 1)[:2]
 
     def _with_hessian(
         self, take: Callable[[Any], Any], narrow: Callable[[Any], Any]
@@ -205,15 +205,36 @@ class _Model(NamedTuple):
         hessian = self.problem.found.design.sum(block, self.point.bends)
         if self.penalty.kinked:
             diagonal = jnp.maximum(jnp.diag(hessian).astype(params.dtype), 0.1)
-            return self._descend(take, lambda v: product(hessian, v.astype(dtype)), diagonal)
+            move, lipschitz, solved = self._descend(
+                take, lambda v: product(hessian, v.astype(dtype)), diagonal
+            )
+            if len(params) <= _SIZES[0] and not (self.penalty.norms or self.penalty.jumps):
+                move = when(~solved, lambda: self._within_signs(take, hessian, move), move)
+            return move, lipschitz
         l2 = self.penalty.l2
         hessian += jnp.diag(l2 / stiffness + self.damping**2)
         gradient = (self.point.gradient + l2 * (params - self.penalty.center)) / stiffness
         return -jax.scipy.linalg.solve(hessian, gradient, assume_a="pos"), self.lipschitz
 
+    def _within_signs(self, take: Callable[[Any], Any], hessian: Array, move: Array) -> Array:
+        """Newton's step onward, until a coefficient reaches 0.
+
+        Between nearly parallel columns it goes where gradient steps would take millions.
+        """
+        l1, l2, center = jax.tree.map(take, (self.penalty.l1, self.penalty.l2, self.penalty.center))
+        x, stiffness = take(self.point.params) + move, self.problem.stiffness(self.point)
+        free = (x != 0) | (l1 == 0)
+        gradient = (take(self.point.gradient) + l1 * jnp.sign(x) + l2 * (x - center)) / stiffness
+        gradient += hessian @ move + self.damping * move
+        matrix = jnp.outer(free, free) * hessian + jnp.diag(l2 / stiffness + self.damping)
+        step = jnp.nan_to_num(-jax.scipy.linalg.solve(matrix, free * gradient, assume_a="pos"))
+        rooms = jnp.where((x * step < 0) & (l1 > 0), -x / step, jnp.inf)
+        share = jnp.minimum(rooms.min(), 1)
+        return jnp.where(rooms <= share, -take(self.point.params), move + share * step)
+
     def _descend(
         self, take: Callable[[Any], Any], times: Any, diagonal: Any
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         stiffness = self.problem.stiffness(self.point)
         quadratic = Quadratic(
             take(self.point.params),
@@ -224,4 +245,4 @@ class _Model(NamedTuple):
         )
         guess = jnp.maximum(self.lipschitz / 1.5, 1)
         state = quadratic.minimise(take(self.duals) / stiffness, guess, self.tol / stiffness, 1000)
-        return state.here[0], state.lipschitz
+        return state.here[0], state.lipschitz, state.residual <= self.tol / stiffness

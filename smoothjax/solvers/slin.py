@@ -16,7 +16,7 @@ from jax import Array
 
 from smoothjax._arrays import ArrayLike, as_array, require, require_positive, run_like
 from smoothjax.penalties.objects import MCP, Penalty
-from smoothjax.solvers.blocks import Block, TermBlock
+from smoothjax.solvers.blocks import Block, Custom, TermBlock
 from smoothjax.solvers.driver import program, run, select
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds, warn_unless_converged
 
@@ -101,10 +101,11 @@ def slin(
         )
     require("start", start, np.isfinite, "finite")
     require_positive("metric", 1 if metric is None else metric)
-    metric = None if metric is None else as_array(metric)
+    start, metric = as_array(start), None if metric is None else as_array(metric)
+
+    parts = [part.traced_at(1.0 * start) if isinstance(part, Custom) else part for part in parts]
     result = run_like(
-        (as_array(start), parts),
-        functools.partial(_slin, parts, as_array(start), metric, tol, max_steps),
+        (start, parts), functools.partial(_slin, parts, start, metric, tol, max_steps)
     )
     warn_unless_converged(result.status)
     return result
@@ -195,11 +196,11 @@ class _Solver(NamedTuple):
             (self.metric * z**2).sum() * jnp.finfo(z.dtype).eps ** 0.5
             + 16 * abs(slopes * z[None]).sum()
         )
+        size = jnp.nan_to_num(abs(values), posinf=0).sum()  # z may break a constraint
         status = first_that_holds(
             (jnp.isnan(values).any(), Status.NOT_FINITE),
             (
-                jnp.isfinite(promise)
-                & (promise + imbalance <= self.tol * abs(values).sum() + rounding),
+                jnp.isfinite(promise) & (promise + imbalance <= self.tol * size + rounding),
                 Status.CONVERGED,
             ),
             (state.steps + 1 >= self.max_steps, Status.MAX_STEPS),

@@ -11,8 +11,8 @@ from jax import Array
 
 from smoothjax._arrays import is_nonnegative
 from smoothjax.solvers.data import Data, Rows
-from smoothjax.solvers.design import Design
-from smoothjax.solvers.driver import any_in_batch, select
+from smoothjax.solvers.design import Design, slack_of
+from smoothjax.solvers.driver import any_in_batch, select, when
 from smoothjax.solvers.matrices import Sparse, dense, entrywise, gaps, gram, product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
@@ -31,6 +31,10 @@ class Survey(NamedTuple):
     resolution: Array
     """The rounding error to expect in a fitted value."""
 
+    @property
+    def slack(self) -> Array:
+        return slack_of(self.resolution)
+
     def on(self, data: Any) -> "Survey":
         """The same survey, with other data in its design."""
         return self._replace(design=self.design.on(data))
@@ -41,12 +45,12 @@ def first_look(data: Data, intercept: bool, shift_y: bool) -> tuple[Design, Arra
 
     The number is NaN if a weight is invalid.
     """
-    rows, total, squares, y_sum, sums, unstored = data.sum(_first_moments)
+    rows, total, y_sum, sums, unstored = data.sum(_first_moments)
     middle, spread = _bulk(data, y_sum / total)
     design = Design(
         data,
         total,
-        effective_rows=jnp.where(data.counted, total, total / squares * total),
+        effective_rows=effective_rows(data, total),
         center=jnp.where(unstored > 0, 0, sums / total) if intercept else jnp.zeros_like(sums),
         offset=middle if intercept and shift_y else jnp.zeros_like(middle),
         basis=None,
@@ -55,6 +59,14 @@ def first_look(data: Data, intercept: bool, shift_y: bool) -> tuple[Design, Arra
     )
     middle -= design.offset
     return design, rows, lambda y: jnp.clip(y, middle - _BULK * spread, middle + _BULK * spread)
+
+
+def effective_rows(data: Data, total: Array) -> Array:
+    """`total` is the sum of the weights. Their own squares could overflow."""
+    if data.weights is None:
+        return total
+    squares = data.sum(lambda rows: ((rows.weights / total) ** 2).sum())
+    return jnp.maximum(data.counted * total, 1 / squares)  # counts below 1 are no counts
 
 
 def unit_of(y_square: Array, design: Design) -> Array:
@@ -97,7 +109,7 @@ def _first_moments(rows: Rows) -> tuple[Array, ...]:
         entrywise(lambda x: jnp.where(w[:, None] != 0, x, 0), rows.X),
         jnp.where(w != 0, rows.y, 0),
     )
-    return count, w.sum(), w @ w, w @ y, product(w, X), gaps(X, w != 0)
+    return count, w.sum(), w @ y, product(w, X), gaps(X, w != 0)
 
 
 _BULK = 10  # mean absolute deviations; 8 standard deviations of a normal
@@ -130,7 +142,21 @@ def _bulk(data: Data, mean: Array) -> tuple[Array, Array]:
 
     start: Any = (mean, jnp.full_like(mean, jnp.inf), jnp.array(True), jnp.int32(0))
     middle, spread, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < 30), trim, start)
-    return middle, spread
+    rounding = 64 * jnp.finfo(mean.dtype).eps * abs(middle)
+    return middle, when(spread <= rounding, lambda: _from_heap(data, middle, rounding), spread)
+
+
+def _from_heap(data: Data, heap: Array, rounding: Array) -> Array:
+    """Where nearly all of y is one value, the geometric mean distance of the rest from it."""
+
+    def block(rows: Rows) -> tuple[Array, Array]:
+        away = abs(rows.y - heap)
+        apart = (rows.weights != 0) & (away > rounding)
+        return rows.weights @ apart, rows.weights @ jnp.log(jnp.where(apart, away, 1))
+
+    total, logs = data.sum(block)
+    distance = jnp.where(total > 0, jnp.exp(logs / total), 0)
+    return jnp.where(heap == 0, distance, jnp.minimum(distance, abs(heap)))
 
 
 class _Factor(NamedTuple):
@@ -208,6 +234,11 @@ class Profile(NamedTuple):
     scale: Array
     logits: Array
 
+    def covers(self, low: Array, high: Array) -> Array:
+        """Whether a fair part of the range between two levels lies between the outer knots."""
+        ends = jnp.clip(jax.nn.sigmoid(self.logits[:: len(_KNOTS) - 1]), low, high)
+        return ends[1] - ends[0] > (high - low) / 2
+
     def quantiles(self, levels: Array) -> Array:
         """Linear interpolation, as a sum of clipped ramps, which compiles faster than a search."""
         low, high = self.logits[None, :-1], self.logits[None, 1:]
@@ -227,5 +258,6 @@ def profile(found: Survey) -> Profile:
 
     # A little weight, spread over the knots, keeps the shares increasing and below 1.
     blur = jnp.maximum(0.5 / design.effective_rows, 1e-4)
-    shares = design.sum(block) + blur * np.linspace(0.05, 0.95, len(_KNOTS), dtype=dtype)
+    shares = jnp.minimum(design.sum(block), 1)  # rounding can carry a sum of weights past 1
+    shares += blur * np.linspace(0.05, 0.95, len(_KNOTS), dtype=dtype)
     return Profile(found.scale, jnp.log(shares / (1 + blur - shares)))

@@ -157,3 +157,47 @@ def test_without_the_extra_the_error_names_it():
         [sys.executable, "-c", program], capture_output=True, text=True, check=False
     )
     assert "smoothjax[stats]" in done.stderr
+
+
+def test_column_types_do_not_change_the_fit(data):
+    data = data.assign(age=data.firm + 60)
+    formula, narrow = "y ~ x + g + I(age**2)", data.astype({"age": "int8"})
+    for held in (narrow, narrow.convert_dtypes()):
+        assert_allclose(quantreg(formula, held).params, quantreg(formula, data).params)
+
+
+def test_a_category_stays_one_when_it_arrives_as_numbers(data):
+    data = data.assign(firm=data.firm % 4)
+    result = quantreg("y ~ x + firm", data.astype({"firm": "category"}))
+    assert_allclose(result.predict(data[:9]), result.fittedvalues[:9])
+    assert_allclose(result.predict(data.iloc[0]), result.fittedvalues[0])
+    with pytest.raises(ValueError, match="99"):
+        result.predict({"x": 1.0, "firm": 99})
+
+
+def test_only_the_columns_that_terms_use_are_read(data):
+    data = data.assign(unused=np.nan).rename(columns={"x": "Petal.Length"})
+    result = quantreg("y ~ . - unused - w - firm + w.clip(1, 2)", data)
+    assert result.nobs == 500
+    assert_allclose(result.predict(data[["Petal.Length", "g", "w"]]), result.fittedvalues)
+
+
+def test_the_power_of_r_is_refused(data):
+    with pytest.raises(ValueError, match=r"Write \*\*"):
+        quantreg("y ~ I(firm^2)", data)
+
+
+def test_hypotheses_name_interactions_and_keep_their_values(data):
+    result = quantreg("y ~ x * w", data, [0.25, 0.75])
+    gap = result.params.loc["x:w", 0.75] - result.params.loc["x:w", 0.25]
+    assert_allclose(result.wald_test("x:w = 5", between="all").estimate, gap - 5)
+    with pytest.raises(ValueError, match="contradict"):
+        result.wald_test("x = 0, x = 2")
+
+
+def test_a_category_of_one_row_has_no_standard_error(data):
+    data.loc[0, "g"] = "z"
+    result = quantreg("y ~ x + g", data)
+    assert list(result.tidy().dropna().term) == ["Intercept", "x", "g[T.b]", "g[T.c]"]
+    assert "One or two rows decide g[T.z]" in result.notes[0]
+    assert result.predict(data[1:5], interval=True).notna().all(axis=None)

@@ -90,3 +90,11 @@ def test_forgotten_weights_and_thin_tails_are_refused(bandwidth, rng):
 def test_default_intervals_cover_in_a_tail(name, rng):
     hits = [covered(*DESIGNS[name](rng, 0.05), 0.05) for _ in range(300)]
     assert 0.92 <= np.mean(hits) <= 0.98
+
+
+@pytest.mark.parametrize(("rows", "message"), [(2, "One or two rows"), (5, "Few rows")])
+def test_a_rare_dummy_is_named(rows, message):
+    x = np.column_stack([X[:, 0], np.arange(400) < rows])
+    with pytest.warns(sj.InferenceWarning, match=rf"{message} decide params\[2\],"):
+        found = errors(sj.covariance(sj.fit(x, Y, sj.Quantile(0.9)), x, Y))
+    assert list(np.isnan(found)) == [False, False, rows == 2]

@@ -63,3 +63,9 @@ def test_a_correct_likelihood_has_excess_risk_p_over_2n(rng):
 def test_a_loss_with_no_curvature_is_refused():
     with pytest.raises(ValueError, match="positive definite"):
         sj.sandwich(lambda m, y: jnp.abs(y - m), 2.5, np.arange(6.0))
+
+
+def test_the_loss_may_close_over_a_batch(rng):
+    y = rng.normal(size=50)
+    scaled = jax.vmap(lambda a: sj.sandwich(lambda m, y: a * (y - m) ** 2, y.mean(), y))
+    assert_allclose(scaled(np.array([0.1, 5])).standard_errors, y.std() / 50**0.5, rtol=1e-5)

@@ -122,3 +122,8 @@ def test_an_activations_bandwidth_can_be_learned():
         ).mean()
 
     assert_allclose(sj.minimize(loss, -1.0, optax.lbfgs(), steps=20).params, 0, atol=1e-3)
+
+
+def test_a_million_examples_do_not_round_the_rank_down():
+    scores = np.arange(1.0, 1_000_009)
+    assert 900_009 <= sj.nn.conformalize(0 * scores, 0 * scores, scores) <= 900_010

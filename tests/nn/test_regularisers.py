@@ -105,3 +105,12 @@ def test_attacks_find_the_worst_point_of_a_linear_loss_and_pass_no_gradient(atta
         moved(W, norm="l2"), X + 0.3 * slopes / np.linalg.norm(slopes, axis=1)[:, None], atol=1e-3
     )
     assert not jax.grad(lambda w: moved(w, norm="l2").sum())(W).any()
+
+
+def test_attacks_spend_their_budget_in_half_precision_and_on_confident_models():
+    x = jnp.full((1, 4), 0.75, jnp.bfloat16)
+    assert_allclose(sj.nn.pgd(jnp.dot, x, x, epsilon=1 / 32, steps=50).astype(float), 0.75 + 1 / 32)
+    found = sj.nn.pgd(
+        lambda x, y: jnp.exp(-y * x[0]), [[2.0, 0]], np.full(1, 30), epsilon=1, norm="l2"
+    )
+    assert_allclose(found, [[1, 0]], atol=1e-6)

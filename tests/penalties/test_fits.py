@@ -9,7 +9,7 @@ from sklearn import linear_model
 
 import smoothjax as sj
 from benchmarks.problems import correlated_columns, overlapping, sparse_model, sparse_truth
-from tests.oracles import with_ones
+from tests.oracles import exact_quantile_fit, pinball, with_ones
 
 X, Y = sparse_model(60, 80)
 X = X * np.geomspace(0.5, 3, 80) + 2
@@ -189,3 +189,17 @@ def test_nearly_parallel_columns_reach_the_objective_of_cvxpy(rng):
     best = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
     b.value = sj.fit(X, y, sj.Huber(1.0), penalty=sj.L1(1e-6)).params
     assert objective.value <= best * (1 + 1e-6)
+
+
+def test_the_pilot_does_not_take_signal_for_noise(rng):
+    X = correlated_columns(rng, 2200, 4, correlation=0.99)
+    y = 10 * (X[:, 0] - X[:, 1]) + 0.1 * rng.normal(size=2200)
+    fit = sj.fit(X[:200], y[:200], sj.Quantile(0.9), penalty=sj.L1(1e-6))
+    assert abs(np.mean(y[200:] < fit.predict(X[200:])) - 0.9) < 0.05
+
+
+def test_columns_that_agree_to_three_digits_reach_the_exact_fit(rng):
+    X = correlated_columns(rng, 25, 4, correlation=1 - 1e-6)
+    y = X @ [2, -1, 0, 0] + 1e-3 * rng.normal(size=25)
+    found = sj.fit(X, y, sj.Quantile(0.9, 0), penalty=sj.L1(1e-12)).params
+    assert pinball(X, y, found, 0.9) <= pinball(X, y, exact_quantile_fit(X, y, 0.9), 0.9) * 1.0001

@@ -47,3 +47,16 @@ def test_the_pivotal_strength_is_the_simulated_one(rng):
 def test_bad_folds_are_refused(folds):
     with pytest.raises(ValueError, match="folds"):
         sj.cross_validate(X, Y, sj.Squared(), folds=folds)
+
+
+@pytest.mark.parametrize("penalty", [sj.SCAD(1.0), sj.MCP(1.0)])
+def test_folded_paths_start_where_the_lasso_does(penalty):
+    x, y = 30 * X[:, :20], 50 * Y
+    folded, lasso = (sj.fit_path(x, y, sj.Quantile(0.5), p, 3) for p in (penalty, sj.L1(1.0)))
+    assert not folded.coef[0].any()
+    assert_allclose(folded.strengths, lasso.strengths, rtol=1e-3)
+
+
+def test_the_grid_reaches_columns_in_small_units():
+    x = X[:, :20] * np.r_[np.ones(19), 1e8]
+    assert sj.fit_path(x, Y, sj.Quantile(0.5), strengths=3).coef[-1, :19:2].all()

@@ -44,6 +44,28 @@ def four_devices():
         table = sj.smooth(abs, bandwidth=1.0, domain=(0, 0))
         for out in (table(y), sj.relu(y), sj.quantile_loss(y, y, quantile=0.5, bandwidth=1.0)):
             assert out.sharding.is_equivalent_to(y.sharding, 1)
+    training_loop_pieces()
+
+
+def training_loop_pieces():
+    """They give the one-device answer on explicit axes, and inside shard_map."""
+    host = X[:64].astype("f4"), Y[:64].astype("f4"), np.ones(64, "f4")
+    arrays = sj.shard_rows(*host[:2])
+    for call in [
+        lambda X, y, w: sj.quantile_loss(X, y, quantile=np.array([0.1, 0.5, 0.9]), bandwidth=1.0),
+        lambda X, y, w: sj.smooth(abs, bandwidth=1.0, domain=(0, 0))(X.T),
+        lambda X, y, w: sj.nn.pinball(X[:, 0], y, quantile=0.3, weights=w),
+        lambda X, y, w: sj.nn.conformalize(X[:, 0], X[:, 0] + 1, y),
+        lambda X, y, w: sj.nn.graph_tv_penalty(X, y > 0),
+        lambda X, y, w: sj.nn.pgd(lambda x, y: x.sum() * y, X, y, epsilon=0.1),
+        lambda X, y, w: sj.sandwich(lambda m, y: (y - m) ** 2, y.mean(), y).covariance,
+    ]:
+        expected = call(*host)
+        with jax.set_mesh(arrays[0].sharding.mesh):
+            assert_allclose(call(*arrays), expected, rtol=1e-4)
+    specs = {"mesh": arrays[0].sharding.mesh, "in_specs": jax.P("rows"), "out_specs": jax.P("rows")}
+    widths = jax.shard_map(lambda y: sj.suggest_bandwidth(y)[None], **specs)(arrays[1])
+    assert_allclose(widths, sj.suggest_bandwidth(host[1].reshape(4, 16), axis=1)[:, 0], rtol=1e-4)
 
 
 def two_processes(port, index):

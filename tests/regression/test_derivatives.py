@@ -39,3 +39,13 @@ def test_default_and_exact_fits_follow_a_shift_along_a_column(bandwidth, x64):
         return sj.fit(X, y + t * X[:, 1], sj.Quantile([0.3, 0.6], bandwidth)).params
 
     assert_allclose(jax.jacrev(shifted)(0.0), [[0, 0, 1]] * 2, atol=1e-8)
+
+
+def test_a_bad_member_of_a_batch_spoils_no_shared_gradient():
+    X, y = heavy_tailed(100, 2)
+
+    def first_slope(X, ys):
+        return jax.vmap(lambda y: sj.fit(X, y, sj.Huber(1.0)).coef[0])(ys)[0]
+
+    good, bad = (jax.grad(first_slope)(X, np.stack([y, other])) for other in (y, y * np.nan))
+    assert_allclose(bad, good, atol=1e-6)

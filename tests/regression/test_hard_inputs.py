@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import smoothjax as sj
 from benchmarks.problems import heavy_tailed
-from tests.oracles import DENSITIES, FOOD, INCOME
+from tests.oracles import DENSITIES, FOOD, INCOME, exact_quantile_fit
 
 X, Y = heavy_tailed(200, 2)
 LOSSES = pytest.mark.parametrize("loss", [sj.Quantile(0.8), sj.Huber()], ids=["quantile", "huber"])
@@ -171,3 +171,46 @@ with pytest.raises(ValueError):
 assert jax.config.values == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_float32_with_no_residual_in_the_tails(rng):
+    for rows in range(17_000, 23_000, 500):
+        x, noise = rng.uniform(size=(2, rows)).astype(np.float32)
+        assert_allclose(sj.fit(x, 1 + 2 * x + noise, sj.Quantile(0.9)).params, [1.9, 2], atol=0.03)
+
+
+@LOSSES
+@pytest.mark.parametrize("signal", [1e3, 3e4])
+def test_float32_resolves_noise_far_below_the_signal(loss, signal):
+    x, y = X.astype(np.float32), (signal * X.sum(axis=1) + Y).astype(np.float32)
+    assert abs(sj.fit(x, y, loss).intercept - sj.fit(X, Y, loss).intercept) < 0.05
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e20])
+def test_float32_weights_have_no_scale(unit):
+    x, y = X.astype(np.float32), Y.astype(np.float32)
+    plain, scaled = (sj.fit(x, y, sj.Huber(), weights=np.full(200, w)) for w in (1, unit))
+    assert_allclose(scaled.params, plain.params, rtol=1e-4)
+
+
+def test_a_level_far_out_in_a_skewed_tail():
+    for rng in map(np.random.default_rng, range(8)):
+        x = rng.normal(size=(20_000, 6))
+        y = rng.lognormal(0, 2, 20_000) * (rng.uniform(size=20_000) < 0.3)
+        share = np.mean(y < sj.fit(x, y, sj.Quantile(0.99)).predict(x))
+        assert abs(share - 0.99) < 1e-3
+
+
+@pytest.mark.parametrize("level", [0.5, 0.99])
+def test_a_response_that_is_nearly_all_zeros(level):
+    y = np.where(np.arange(200) < 193, 0, abs(Y))
+    fit = sj.fit(X, y, sj.Quantile(level, 0))
+    assert_allclose(fit.params, exact_quantile_fit(X, y, level), atol=1e-9)
+    if level == 0.5:
+        with pytest.warns(sj.InferenceWarning, match="tied"):
+            assert not sj.covariance(fit, X, y).any()
+
+
+def test_huber_finds_a_line_that_holds_just_over_half_of_the_rows():
+    noise = np.where(np.arange(200) < 106, 0, (-1) ** np.arange(200) * (1 + abs(Y)))
+    assert_allclose(sj.fit(X, 2 * X[:, 0] + noise, sj.Huber()).params, [0, 2, 0], atol=1e-8)

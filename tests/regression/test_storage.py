@@ -86,3 +86,8 @@ def test_a_slow_source_is_read_by_one_pass_at_a_time():
 
     slow, loss = sj.Chunks(read), sj.Quantile(0.8)
     assert_allclose(sj.fit(slow, slow.y, loss).params, sj.fit(x[:600], Y[:600], loss).params)
+
+
+def test_sparse_rows_predict_under_jit():
+    x, fit = sparse.csr_array(X[:50, 1:]), sj.fit(X[:500, 1:], Y[:500], sj.Squared())
+    assert_allclose(jax.jit(lambda fit: fit.predict(x))(fit), fit.predict(x), atol=1e-5)

@@ -73,3 +73,10 @@ def test_new_levels_penalties_and_row_counts_share_one_compilation(compilations)
             wide[i % 99 :], y[i % 99 :]
         )
     assert len(compilations) == 1
+
+
+def test_weights_that_sum_to_one_count_every_row():
+    plain, shares = (
+        QuantileRegressor(quantile=0.9).fit(X, Y, w) for w in (None, np.full(200, 1 / 200))
+    )
+    assert_allclose(shares.predict(X), plain.predict(X))

@@ -154,3 +154,25 @@ def test_a_nonconvex_loss_ignores_a_fifth_of_the_rows_being_wrong(rng):
     capped = sj.smooth(lambda u: jnp.minimum(jnp.abs(u), 2), bandwidth=0.1, domain=(-2, 2))
     clean = sj.fit(x[40:], y[40:], sj.Absolute(0.1))
     assert_allclose(sj.fit(x, y, sj.Loss(capped)).params, clean.params, rtol=1e-6)
+
+
+def test_fn_may_close_over_a_batch_or_an_integer():
+    def capped(cap):
+        return sj.smooth(lambda u: jnp.minimum(abs(u), cap), bandwidth=0.1, domain=(-3, 3))(2.5)
+
+    assert_allclose(jax.jit(jax.vmap(capped))(jnp.array([1, 2])), [1, 2], rtol=1e-5)
+
+
+def test_a_step_is_found_beside_far_larger_values():
+    def height(c):
+        return sj.smooth(lambda u: u * u + (u > c), bandwidth=1.0, domain=(-100, 100))(0.5)
+
+    with pytest.raises(ValueError, match="location of a step"):
+        jax.grad(height)(0.5)
+
+
+def test_a_range_that_rounding_would_swamp_is_refused():
+    found = sj.smooth(jnp.exp, bandwidth=0.1, domain=(-10, 10))(0.0)
+    assert_allclose(found, np.exp(0.005), rtol=1e-5)
+    with pytest.raises(ValueError, match="swamp"):
+        sj.smooth(jnp.exp, bandwidth=0.1, domain=(-40, 40))

@@ -60,3 +60,7 @@ def test_one_concave_direction_among_many_is_found():
     report = sj.check_convexity(lambda w: signs @ w**2, np.zeros(100))
     assert not report
     assert_allclose([report.violation, abs(report.witness[0])], [-1, 1])
+
+
+def test_rounding_does_not_pass_for_curvature():
+    assert sj.check_convexity(lambda u: jnp.sqrt(u * u), domain=(-3, 3))

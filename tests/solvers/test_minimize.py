@@ -43,3 +43,13 @@ def test_batches_are_seeded_and_compile_once(compilations):
 def test_batches_need_rows_that_line_up():
     with pytest.raises(ValueError, match=r"lengths are \[3, 235\]"):
         sj.minimize(loss, BEST, optax.sgd(1.0), args=(INCOME, FOOD[:3]), batch_size=2)
+
+
+def test_a_model_with_functions_among_its_leaves_and_integer_labels():
+    def squares(model, x, labels):
+        return ((model["activation"](model["w"] * x) - labels) ** 2).mean()
+
+    model, args = {"w": np.float32(1), "activation": jnp.abs}, (np.ones(3, "f4"), np.full(3, 2))
+    found = sj.minimize(squares, model, optax.sgd(0.3), args=args, steps=30).params
+    assert found["activation"] is jnp.abs
+    assert_allclose(found["w"], 2, rtol=1e-5)

@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import optimize
 
 import smoothjax as sj
 from benchmarks.problems import overlapping, sparse_model
@@ -62,3 +63,19 @@ def test_a_metric_far_off_still_converges_and_running_out_warns():
     assert_allclose(values, values[1], rtol=1e-6)
     with pytest.warns(sj.ConvergenceWarning):
         sj.slin(parts, np.zeros(50), max_steps=3)
+
+
+def test_a_constraint_gives_nonnegative_least_squares():
+    positive = blocks.Custom(
+        lambda x: jax.numpy.where((x >= 0).all(), 0, np.inf), lambda center, _: center.clip(0)
+    )
+    found = sj.slin([blocks.LeastSquares(A, B), positive], np.zeros(50))
+    assert_allclose(found.value, optimize.nnls(A, B)[1] ** 2 / 2, rtol=1e-6)
+
+
+def test_a_block_may_close_over_a_batch():
+    def shrunk(t):
+        pull = blocks.Custom(lambda x: (x - t) @ (x - t) / 2, lambda c, d: (t + d * c) / (1 + d))
+        return sj.slin([pull, sj.L1(0.2)], np.zeros(1)).x[0]
+
+    assert_allclose(jax.vmap(shrunk)(np.array([0.1, 0.5])), [0, 0.3], atol=1e-3)
