@@ -48,7 +48,7 @@ def _scaled_tail_jvp(kernel: BaseKernel, order: int, primals: Any, tangents: Any
 
 
 def _side(u: Array) -> Array:
-    return jnp.where(u < 0, -1, 1).astype(u.dtype)
+    return jnp.where(u < 0, -jnp.ones_like(u), 1)
 
 
 def excess(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:

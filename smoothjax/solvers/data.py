@@ -124,9 +124,11 @@ class Data(NamedTuple):
 
     def _sweep(self, function: Callable[..., Any], given: Any, most: int) -> tuple[Any, Any]:
         blocks = -(-self.capacity // most)
-        size = -(-self.capacity // blocks)
         if blocks == 1:
-            return function(*self._block(0, size, given))
+            return function(*self._block(0, self.capacity, given))
+        # XLA's CPU loops are far slower on a length that its threads do not divide evenly.
+        size = -(-self.capacity // (64 * blocks)) * 64
+        blocks = -(-self.capacity // size)
         # Tracing is a large share of the first call, and jit does it once for both uses.
         summand = jax.jit(lambda i: function(*self._block(i, size, given)))
 
@@ -190,10 +192,10 @@ def _slice(array: Array, start: Array, size: int) -> Array:
 
 
 def _block_rows(X: Matrix) -> int:
-    """What fits a CPU's cache and skips most of any padding, or keeps an accelerator busy."""
+    """Enough to share among a CPU's threads, yet to skip most padding; or to fill a GPU."""
     rows, columns = X.shape
     if isinstance(X, Sparse):  # each block adds a whole matrix to a Gram matrix, so take many rows
         return max(256, min(2**15, 2**24 // max(min(columns, 10_000), 1)))
     if jax.default_backend() == "cpu":
-        return max(1024, min(rows // 8, 2**17 // max(columns, 8)))
+        return max(1024, min(rows // 8, 2**19 // max(columns, 8)))
     return max(1024, 2**24 // max(columns, 1))
