@@ -10,6 +10,7 @@ from smoothjax.regression.bandwidth import plan
 from smoothjax.smoothing.kernels import get_kernel
 from smoothjax.solvers import exact, newton, optimizers
 from smoothjax.solvers.driver import when
+from smoothjax.solvers.kept import kept_if_tiny
 from smoothjax.solvers.narrowing import Path
 from smoothjax.solvers.objective import Objective
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
@@ -79,7 +80,7 @@ def settle(found: Survey, loss: BaseLoss, options: Options, solution: Solution) 
 
 def _newton(found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options) -> Solution:
     params, rule = plan(loss, found, residuals, options.start)
-    path = Path(found.design, loss, rule, limits(found, loss, options))
+    path = Path(kept_if_tiny(found.design), loss, rule, limits(found, loss, options))
     state = path.solve(params, found.scale, found.status)
     separated = (state.inner.point.value < path.limits.goal) & isinstance(loss, Logistic)
     status = first_that_holds(

@@ -49,12 +49,6 @@ class Design:
     ridge: Array | None = dataclasses.field(default=None, kw_only=True)
     """The Hessian, in the basis, of a ridge penalty that `Objective` adds to the mean loss."""
 
-    @classmethod
-    def plain(cls, data: Data) -> "Design":
-        """For rows that are already centred and orthonormal, with weights that stay as they are."""
-        basis, one = jnp.eye(data.X.shape[1], dtype=data.y.dtype), jnp.ones((), data.y.dtype)
-        return cls(data, one, one * data.capacity, 0 * basis[0], 0 * one, basis, one < 0, False)
-
     def on(self, data: Any) -> Self:
         """The same centre and basis, for other data."""
         return dataclasses.replace(self, data=data)

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from smoothjax.solvers.data import Data, Rows
+from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.interior import Program, Solution
+from smoothjax.solvers.kept import Kept, kept_if_tiny
 from smoothjax.solvers.matrices import product
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
 
@@ -47,7 +48,8 @@ class Problem(NamedTuple):
     """The duality gap, relative to the mean loss."""
 
     def on_all_rows(self, params: Array, status: Array) -> Result:
-        design, coef = self.design, self.design.basis @ params
+        design = kept_if_tiny(self.design)
+        coef = design.basis @ params
 
         def block(rows: Rows) -> Any:
             share, residuals = self._share(rows), rows.y - product(rows.X, coef)
@@ -91,14 +93,13 @@ class Problem(NamedTuple):
         residuals = rows.y - product(rows.X, coef)
         held = merge(rows, jnp.clip(residuals, -far, far))
         merged, merged_residuals = jax.tree.map(lambda a, b: (a - b)[:2], everything, held)
-        small = Data(
+        small = Kept.of(
             jnp.vstack([design.rotated(rows.X), merged @ design.basis]),
             jnp.append(residuals, merged_residuals),
             jnp.append(rows.weights, jnp.ones_like(merged_residuals)),
+            count,
         )
-        program = Program(
-            Design.plain(small), everything[0][2] @ design.basis, self._allowed(loss) / 100
-        )
+        program = Program(small, everything[0][2] @ design.basis, self._allowed(loss) / 100)
         typical = (rows.weights @ jnp.minimum(abs(residuals), self.scale) + self.resolution) / count
         share = np.r_[np.full(count, 0.5), 0.9999, 0.0001]
         found = program.solve(jnp.zeros_like(params), share, typical, status)

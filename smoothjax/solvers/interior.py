@@ -8,14 +8,13 @@ point in its middle.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import run, select
-from smoothjax.solvers.matrices import product
+from smoothjax.solvers.matrices import inverse_root, product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
 _MAX_STEPS = 200
@@ -64,8 +63,8 @@ class Program(NamedTuple):
         state = run(self._step, State(params, residuals, duals, parts, jnp.int32(0), status))
 
         # Pass exactly through the rows that the fit nearly touches.
-        factor, missing, pull = self._normal_equations(state)
-        polished = state.params + jax.scipy.linalg.cho_solve((factor, True), pull)
+        root, missing, pull = self._normal_equations(state)
+        polished = state.params + root @ (pull @ root)
         gaps = [
             self._dot(state.duals, _parts(r)) for r in (self._residuals(polished), state.residuals)
         ]
@@ -76,11 +75,11 @@ class Program(NamedTuple):
 
     def _step(self, state: State) -> State:
         params, residuals, duals, parts, steps, _ = state
-        stiffness, (factor, missing, pull) = state.stiffness, self._normal_equations(state)
+        stiffness, (root, missing, pull) = state.stiffness, self._normal_equations(state)
 
         def direction(pulls: Array, pull: Array) -> tuple[Array, ...]:
             """Newton's step for parts = pulls, and how much of it each side can take."""
-            d_params = jax.scipy.linalg.cho_solve((factor, True), pull - missing)
+            d_params = root @ ((pull - missing) @ root)
             d_residuals = self._residuals(d_params, y=0)
             change = stiffness * (residuals + d_residuals + pulls[0] - pulls[1])
             d_duals = jnp.stack([change, -change])
@@ -118,7 +117,7 @@ class Program(NamedTuple):
         return moment @ self.design.basis
 
     def _normal_equations(self, state: State) -> tuple[Array, Array, Array]:
-        """Their Cholesky factor, what the duals lack of their target, and the residuals' pull."""
+        """Their inverse root, what the duals lack of their target, and the residuals' pull."""
 
         def block(rows: Rows, stiffness: Array, duals: Array, residuals: Array) -> Any:
             moments = [product(rows.weights * v, rows.X) for v in (duals, stiffness * residuals)]
@@ -131,11 +130,7 @@ class Program(NamedTuple):
         ridge = (
             4 * jnp.finfo(gram.dtype).eps * jnp.trace(gram) * jnp.eye(len(gram), dtype=gram.dtype)
         )
-        return (
-            jax.lax.linalg.cholesky(gram + ridge, symmetrize_input=False),
-            self.target - met,
-            pull,
-        )
+        return (inverse_root(gram + ridge), self.target - met, pull)
 
     def _dot(self, a: Array, b: Array) -> Array:
         return self.design.data.total(jnp.vdot(a, b))

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from smoothjax._pytree import Node
@@ -36,6 +37,25 @@ class Sparse(Node):
         return products, self.columns[:, :, None] * self.width + self.columns[:, None]
 
 
+# Up to this many columns, a call to a library costs more than the arithmetic in it. And only a loop
+# with no such call does XLA compile into one kernel, which halves the time of a small fit.
+NARROW = 12
+
+
+class Columns(Node):
+    """A small block by its columns and their products, so that each loop runs along the rows."""
+
+    leaves = ("columns", "pairs")
+
+    def __init__(self, X: Array) -> None:
+        self.columns = X.T
+        self.pairs = jnp.concatenate([c[None] * X.T[: j + 1] for j, c in enumerate(X.T)])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.columns.shape[::-1]
+
+
 Matrix = Any
 
 
@@ -51,6 +71,10 @@ def product(a: Matrix, b: Matrix) -> Any:
     Accelerators round float32 products unless told not to. A CPU never does, but telling it so
     takes XLA off its tiled kernel, and makes a product with a vector ten times slower.
     """
+    if isinstance(a, Columns):
+        return product(b.T, a.columns).T
+    if isinstance(b, Columns):
+        return product(b.columns, a.T).T
     if isinstance(a, Sparse):
         terms = jnp.expand_dims(a.values, range(2, b.ndim + 1)) * a.pick(b)
         return (
@@ -102,6 +126,9 @@ def dense(X: Matrix) -> Array:
 
 def gram(X: Matrix, factor: Array) -> Array:
     """The sum of x x' times `factor`."""
+    if isinstance(X, Columns):
+        low, high = np.sort(np.indices((X.shape[1],) * 2), axis=0)
+        return product(X.pairs, factor)[high * (high + 1) // 2 + low]
     if not isinstance(X, Sparse):
         return (factor[:, None] * X).T @ X
     if X.values.shape[1] ** 2 > 4 * X.width:  # more pairs than a dense block has entries
@@ -136,3 +163,18 @@ def some_columns(X: Matrix, columns: Array) -> Matrix:
         jnp.full(X.width, -1, jnp.int32).at[columns].set(jnp.arange(len(columns), dtype=jnp.int32))
     )
     return Sparse(jnp.where(places < 0, 0, X.values), jnp.maximum(places, 0), len(columns))
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The upper triangular W with W' matrix W = I. It holds NaN unless that is possible."""
+    size, identity = len(matrix), jnp.eye(len(matrix), dtype=matrix.dtype)
+    if size > NARROW:
+        lower = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        return jax.scipy.linalg.solve_triangular(lower.T, identity)
+
+    def eliminate(k: Array, rows: Array) -> Array:
+        pivot, index = rows[k] * jax.lax.rsqrt(rows[k, k]), jnp.arange(size)[:, None]
+        later = jnp.where(index > k, rows - pivot[:size, None] * pivot[None], rows)
+        return jnp.where(index == k, pivot[None], later)
+
+    return jax.lax.fori_loop(0, size, eliminate, jnp.hstack([matrix.T, identity]))[:, size:].T

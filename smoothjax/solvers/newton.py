@@ -5,6 +5,7 @@ the first model of it. BFGS updates correct the model, and the true Hessian repl
 cheap or progress is slow. A bound on the step and backtracking make any start safe.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,8 @@ from jax import Array
 
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.driver import select, when
+from smoothjax.solvers.kept import Kept
+from smoothjax.solvers.matrices import inverse_root
 from smoothjax.solvers.objective import Objective, Point
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
@@ -80,7 +83,10 @@ def step(objective: Objective, limits: Limits, state: State, careful: Any = Fals
     turn = steps % min(max(objective.design.size // 2, 1), 16) == 0
     due = careful | is_small(objective.design) | (slow & turn & ~precise)
     refresh = due & accepted & (state.status == RUNNING)
-    shape = when(refresh, lambda: _invert(objective, new, damping, stiffness, shape), shape)
+    invert = functools.partial(_invert, objective, new, damping, stiffness, shape)
+    # Outside a branch, the Hessian of a tiny problem shares the work of the pass before it.
+    tiny = isinstance(objective.design, Kept)
+    shape = select(refresh, invert(), shape) if tiny else when(refresh, invert, shape)
 
     direction = -(shape @ new.gradient) / stiffness
     reach = jnp.sqrt(direction @ direction)
@@ -125,6 +131,5 @@ def _invert(
     """The damped Hessian's shape, or `fallback` where the loss is not convex."""
     identity = jnp.eye(len(fallback), dtype=fallback.dtype)
     hessian = (objective.hessian(point.params) + damping * identity) / stiffness
-    factor = jax.lax.linalg.cholesky(hessian, symmetrize_input=False)
-    inverse = jax.scipy.linalg.cho_solve((factor, True), identity)
-    return jnp.where(jnp.isnan(factor[-1, -1]), fallback, inverse)
+    root = inverse_root(hessian)
+    return jnp.where(jnp.isfinite(root[-1, -1]), root @ root.T, fallback)

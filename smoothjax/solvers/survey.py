@@ -13,7 +13,7 @@ from smoothjax._arrays import is_nonnegative
 from smoothjax.solvers.data import Data, Rows
 from smoothjax.solvers.design import Design, slack_of
 from smoothjax.solvers.driver import any_in_batch, select, when
-from smoothjax.solvers.matrices import Sparse, dense, entrywise, gaps, gram, product
+from smoothjax.solvers.matrices import Sparse, dense, entrywise, gaps, gram, inverse_root, product
 from smoothjax.solvers.status import RUNNING, Status, first_that_holds
 
 
@@ -203,10 +203,10 @@ def _orthonormalise(design: Design, tame: Callable[[Array], Array]) -> _Factor:
         lengths = jnp.where(last, old.lengths, jnp.sqrt(_diagonal(square)))
         inverse = jnp.where(last | (lengths == 0), 1, 1 / lengths)
         square = square * jnp.outer(inverse, inverse) + shifts[stage] * identity
-        upper = jax.lax.linalg.cholesky(square, symmetrize_input=False).T
-        change = inverse[:, None] * jax.scipy.linalg.solve_triangular(upper, identity)
+        root = inverse_root(square)
+        change = inverse[:, None] * root
         basis = jnp.where(last, old.basis, identity) @ change
-        new = _Factor(basis, _diagonal(upper) ** 2, lengths, moment @ basis, y_square)
+        new = _Factor(basis, _diagonal(root) ** -2, lengths, moment @ basis, y_square)
         resolved = (new.pivots > margins[stage] * shifts[stage]).all() & jnp.isfinite(
             new.guess
         ).all()
