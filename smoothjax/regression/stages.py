@@ -92,12 +92,19 @@ class Stages(NamedTuple):
     def _widest(self) -> Array:
         return self.found.scale / 2 / self.loss.reach
 
+    @property
+    def _thinness(self) -> Array:
+        """Below 1, rows are so many that even a narrow loss is smooth in the mean."""
+        design = self.found.design
+        return jnp.minimum(1000 * design.size / design.effective_rows, 1)
+
     def _after_pilot(self, state: State, target: Array) -> State:
         first = state.course.strengths[0]
+        easy = self._widest / 8 * self._thinness
         return state._replace(
             stage=jnp.where(jnp.isnan(first), NULL, 0).astype(jnp.int32),
             target=target,
-            width=jnp.maximum(target, self._widest / 8) if self.loss.width_name else target,
+            width=jnp.maximum(target, easy) if self.loss.width_name else target,
             factor=jnp.where(jnp.isnan(first), jnp.inf, first),
             rounds=0 * state.rounds,
         )
@@ -154,7 +161,7 @@ class Stages(NamedTuple):
             # Even an endless window holds little at a tail level, as the fit backs away from it.
             endless = jnp.exp(-(jax.scipy.special.ndtri(level) ** 2) / 2)
             wanted = jnp.minimum(wanted_mass(level, rows, columns) + used / 2, endless / 2)
-            change = jnp.clip(wanted / mass, 0.25, 1)
+            change = jnp.clip(wanted / mass, jnp.maximum(self._thinness / 4, 0.05), 1)
             steady = change > 0.8
 
             def biased() -> Array:

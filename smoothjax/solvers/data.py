@@ -111,10 +111,10 @@ class Data(NamedTuple):
         """The rows that come first by `priorities`, which `sweep` gave."""
         best, positions = jax.lax.top_k(priorities, min(count, self.capacity))
         if not self.shards:
-            return self._take(positions)
+            return self.take(positions)
         device, place = jnp.divmod(jax.lax.top_k(self.gathered(best), count)[1], len(best))
         mine = device == jax.lax.axis_index(self.shards.axes)
-        rows = self._take(positions[place])
+        rows = self.take(positions[place])
         return self.total(
             jax.tree.map(lambda a: jnp.where(mine.reshape(-1, *[1] * (a.ndim - 1)), a, 0), rows)
         )
@@ -169,7 +169,7 @@ class Data(NamedTuple):
 
         return self._rows(take, positions, positions >= index * size), *map(take, given)
 
-    def _take(self, positions: Array) -> Rows:
+    def take(self, positions: Array) -> Rows:
         return self._rows(
             lambda a: a.take(positions) if isinstance(a, Streamed) else a[positions],
             positions,

@@ -202,7 +202,7 @@ class _Model(NamedTuple):
             X = entrywise(lambda x: x.astype(dtype), narrow(rows.X))
             return gram(X, (bends / stiffness).astype(dtype))
 
-        hessian = self.problem.found.design.sum(block, self.point.bends)
+        hessian = self._sum_where_bent(block, len(params))
         if self.penalty.kinked:
             diagonal = jnp.maximum(jnp.diag(hessian).astype(params.dtype), 0.1)
             move, lipschitz, solved = self._descend(
@@ -215,6 +215,21 @@ class _Model(NamedTuple):
         hessian += jnp.diag(l2 / stiffness + self.damping**2)
         gradient = (self.point.gradient + l2 * (params - self.penalty.center)) / stiffness
         return -jax.scipy.linalg.solve(hessian, gradient, assume_a="pos"), self.lipschitz
+
+    def _sum_where_bent(self, block: Callable[[Rows, Array], Array], size: int) -> Array:
+        """A narrow loss is straight at nearly every row, and a Hessian can leave those out."""
+        design, bends = self.problem.found.design, self.point.bends
+        data, few = design.data, min(len(bends) // 6, 2**23 // design.size)
+        if data.shards or size < 32 or few < 16 * size:
+            return design.sum(block, bends)
+        bent = bends > 1e-3 * bends.mean()
+
+        def gathered() -> Array:
+            (positions,) = jnp.nonzero(bent, size=few)
+            counted = jnp.where(jnp.arange(few) < bent.sum(), bends[positions], 0)
+            return block(design.centred(data.take(positions)), counted)
+
+        return jax.lax.cond(bent.sum() <= few, gathered, lambda: design.sum(block, bends))
 
     def _within_signs(self, take: Callable[[Any], Any], hessian: Array, move: Array) -> Array:
         """Newton's step onward, until a coefficient reaches 0.

@@ -203,3 +203,13 @@ def test_columns_that_agree_to_three_digits_reach_the_exact_fit(rng):
     y = X @ [2, -1, 0, 0] + 1e-3 * rng.normal(size=25)
     found = sj.fit(X, y, sj.Quantile(0.9, 0), penalty=sj.L1(1e-12)).params
     assert pinball(X, y, found, 0.9) <= pinball(X, y, exact_quantile_fit(X, y, 0.9), 0.9) * 1.0001
+
+
+def test_a_tall_svm_reaches_the_objective_of_cvxpy():
+    X, y = sparse_model(4000, 40)
+    coef = sj.fit(X, y > 1, sj.Hinge(0), penalty=sj.L2(0.01), intercept=False).coef
+    b = cp.Variable(40)
+    objective = cp.mean(cp.pos(1 - cp.multiply(np.sign(y - 1), X @ b))) + 0.005 * cp.sum_squares(b)
+    best = cp.Problem(cp.Minimize(objective)).solve(solver="CLARABEL")
+    b.value = coef
+    assert objective.value <= best * (1 + 1e-6)
