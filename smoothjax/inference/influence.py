@@ -18,6 +18,7 @@ from smoothjax.smoothing.kernels import get_kernel
 from smoothjax.solvers.data import Rows
 from smoothjax.solvers.design import Design
 from smoothjax.solvers.matrices import product
+from smoothjax.solvers.narrowing import NARROWEST_SHARE
 from smoothjax.solvers.objective import Objective
 from smoothjax.solvers.status import RUNNING
 from smoothjax.solvers.survey import Survey
@@ -72,6 +73,7 @@ def influence(
     params = design.params(coefficients)
     lost = eps * abs(design.center) @ abs(coefficients[int(design.intercept) :])
     rounding = 2000 * coarseness * (found.resolution + lost + eps * jnp.linalg.norm(params))
+    rounding += 20 * NARROWEST_SHARE * found.scale
     objective, support = Objective(design, loss), design.effective_rows / design.size
     point = objective.at(params)
     # The loss must stop falling within a rounding error downhill, which also suits a kink.

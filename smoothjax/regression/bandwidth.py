@@ -43,7 +43,7 @@ def plan(
         params, width = _near_quantile(found, profile, level)
         width /= loss.kernel.std
         if loss.width is None:
-            return params, QuantileRule(width)
+            return params, QuantileRule(width, most_mass(level))
         return params, Toward(loss.width, width)
     if loss.width is not None:
         return found.guess, Toward(loss.width, found.scale)
@@ -89,10 +89,16 @@ def wanted_mass(quantile: Any, rows: Array, columns: Any) -> Array:
     return math.sqrt(2 * math.pi) * share + 0.5 * columns / rows
 
 
+def most_mass(quantile: Any) -> Array:
+    """Half of what an endless window holds: little at a tail level, as the fit backs away."""
+    return (4 * quantile * (1 - quantile)) ** 0.8 / 2  # about exp(-z^2 / 2) at the normal quantile
+
+
 class QuantileRule(NamedTuple):
     """Narrow until the window holds the wanted mass, then halve for as long as bias shows."""
 
     start: Array
+    most: Array
 
     def watch(self, width: Array, predictions: Array, targets: Array) -> tuple[()]:
         return ()
@@ -102,7 +108,8 @@ class QuantileRule(NamedTuple):
     ) -> tuple[Array, Array]:
         design, loss = objective.design, objective.loss
         mass = mass_of(loss, point.curvature)
-        ratio = wanted_mass(loss.quantile_level, design.effective_rows, design.size) / mass
+        wanted = wanted_mass(loss.quantile_level, design.effective_rows, design.size)
+        ratio = jnp.minimum(wanted, self.most) / mass
         narrow_enough = ratio > 0.85
         # A window that holds only the rows that the exact fit passes through always looks biased.
         # There, stop once the width is far below any standard error.

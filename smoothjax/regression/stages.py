@@ -18,7 +18,7 @@ from jax import Array
 from smoothjax._arrays import derivative
 from smoothjax.losses.objects import BaseLoss, Huber, Kinked
 from smoothjax.penalties.composite import Composite
-from smoothjax.regression.bandwidth import HuberRule, bias, mass_of, wanted_mass
+from smoothjax.regression.bandwidth import HuberRule, bias, mass_of, most_mass, wanted_mass
 from smoothjax.solvers.convex import by_newton, by_slin
 from smoothjax.solvers.data import Rows
 from smoothjax.solvers.driver import run, select, when
@@ -158,9 +158,7 @@ class Stages(NamedTuple):
         else:
             assert isinstance(self.loss, Kinked)
             mass, level = mass_of(problem.loss, point.curvature), self.loss.quantile_level
-            # Even an endless window holds little at a tail level, as the fit backs away from it.
-            endless = jnp.exp(-(jax.scipy.special.ndtri(level) ** 2) / 2)
-            wanted = jnp.minimum(wanted_mass(level, rows, columns) + used / 2, endless / 2)
+            wanted = jnp.minimum(wanted_mass(level, rows, columns) + used / 2, most_mass(level))
             change = jnp.clip(wanted / mass, jnp.maximum(self._thinness / 4, 0.05), 1)
             steady = change > 0.8
 

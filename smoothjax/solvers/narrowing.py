@@ -18,6 +18,7 @@ from smoothjax.solvers.objective import Objective, Point
 from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
 
 NARROWEST_STEP = 1 / 4
+NARROWEST_SHARE = 1e-10  # of the first width; below it, rows of high leverage are lost to rounding
 
 
 class Rule(Protocol):
@@ -62,6 +63,7 @@ class State(NamedTuple):
     inner: newton.State
     width: Array
     settled: Array
+    """The mean curvature when the rule called this width the last, or else -1."""
     anchor: tuple[Array, Array]
     """The solution at the width before this one, and that width."""
 
@@ -80,7 +82,7 @@ class Path(NamedTuple):
     @property
     def narrowest(self) -> Array:
         rounding = 8 * slack_of(self.limits.resolution) / self.loss.reach
-        return jnp.maximum(rounding, 1e-10 * self.rule.start)  # rows of high leverage round worse
+        return jnp.maximum(rounding, NARROWEST_SHARE * self.rule.start)
 
     def objective(self, width: Array) -> Objective:
         watch = functools.partial(self.rule.watch, width)
@@ -89,7 +91,8 @@ class Path(NamedTuple):
     def init(self, params: Array, radius: Array, status: Array) -> State:
         width = jnp.maximum(self.rule.start, self.narrowest).astype(params.dtype)
         inner = newton.init(self.objective(width), params, radius, status)
-        return State(inner, width, jnp.array(self.loss.width_name is None), (params, width))
+        settled = jnp.full_like(width, jnp.inf if self.loss.width_name is None else -1)
+        return State(inner, width, settled, (params, width))
 
     def step(self, state: State) -> State:
         objective, reach = self.objective(state.width), state.width * self.loss.reach
@@ -102,15 +105,17 @@ class Path(NamedTuple):
         # The fewer rows hold the fit in place, the closer it must stay to the path.
         leeway = jnp.clip(crowd**2 / 60, 0.02, jnp.where(deep, 0.05, 1))
         close = solved | (inner.accepted & (distance <= leeway))
-        width, settled = when(
-            close & ~state.settled & (state.status == RUNNING),
+        # If the window has filled since, the rule judged it at a point far from the solution.
+        curvature = jnp.maximum(inner.point.curvature, 0)
+        stands = curvature <= 1.5 * state.settled
+        width, last = when(
+            close & ~stands & (state.status == RUNNING),
             lambda: self.rule.next(objective, inner.point, state.width, distance),
-            (state.width, state.settled),
+            (state.width, stands),
         )
-        given_up, settled = (
-            (width == 0) & (self.loss.width is None),
-            settled | (width <= self.narrowest),
-        )
+        given_up = (width == 0) & (self.loss.width is None)
+        settled = jnp.where(stands, state.settled, jnp.where(last, curvature, -1))
+        settled = jnp.where(width <= self.narrowest, jnp.inf, settled)
         width = jnp.maximum(width, self.narrowest)
         changed = width != state.width
         status = first_that_holds(

@@ -213,4 +213,14 @@ def test_a_response_that_is_nearly_all_zeros(level):
 
 def test_huber_finds_a_line_that_holds_just_over_half_of_the_rows():
     noise = np.where(np.arange(200) < 106, 0, (-1) ** np.arange(200) * (1 + abs(Y)))
-    assert_allclose(sj.fit(X, 2 * X[:, 0] + noise, sj.Huber()).params, [0, 2, 0], atol=1e-8)
+    fit = sj.fit(X, 2 * X[:, 0] + noise, sj.Huber())
+    assert_allclose(fit.params, [0, 2, 0], atol=1e-8)
+    with pytest.warns(sj.InferenceWarning, match="tied"):
+        assert_allclose(sj.covariance(fit, X, 2 * X[:, 0] + noise), 0, atol=1e-12)
+
+
+def test_an_overshoot_past_all_rows_does_not_settle_the_bandwidth():
+    for rng in map(np.random.default_rng, range(300)):
+        x = rng.standard_cauchy((1500, 6))
+        y = x @ rng.normal(size=6) + rng.normal(size=1500)
+        assert sj.fit(x, y, sj.Quantile(0.99)).intercept < 3  # the quantile is 2.33
