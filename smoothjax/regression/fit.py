@@ -73,7 +73,8 @@ def fit(
         With a penalty it bounds the error in the optimality conditions, relative to the root mean
         square slope of the loss: 1e-5 by default.
     max_steps
-        At most this many solver steps: 500 by default, and 10,000 for an optax optimizer.
+        At most this many solver steps: 500 by default, and 10,000 for an optax optimizer. By
+        default, a quantile fit with an automatic bandwidth turns to the exact fit after 150.
 
     Returns
     -------

@@ -4,8 +4,8 @@
    noise out, whatever the caller's penalty, so its residuals are never driven to 0.
 2. For an automatic grid, the penalty grows until it zeroes everything.
 3. Each strength is solved from the one before. SCAD and MCP first solve the lasso. A narrow loss
-   is approached through wider ones. An exact loss
-   repeats a smoothed one with shifted residuals, which is the method of multipliers.
+   is approached through wider ones. An exact loss repeats a smoothed one with shifted residuals,
+   which is the method of multipliers.
 """
 
 import math

@@ -119,7 +119,7 @@ def minimize(
     loss_fn
         `loss_fn(params, *args)` gives a scalar.
     params
-        The starting point: a pytree of arrays.
+        The starting point: a pytree of arrays. Any functions among its leaves stay as they are.
     optimizer
         Such as `optax.sgd(0.1)`, `optax.adam(1e-3)`, or `optax.lbfgs()` with its line search.
         A call with the same `loss_fn` and `optimizer` objects as an earlier one does not compile.
