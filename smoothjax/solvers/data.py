@@ -86,14 +86,8 @@ class Data(NamedTuple):
 
     def sweep(self, function: Callable[..., tuple[Sums, Any]], *given: Array) -> tuple[Sums, Any]:
         """Like `sum`, for a function that also gives values for each row, 0 at weight 0."""
-        if not isinstance(self.X, Streamed):
-            sums, values = self._sweep(function, given, _block_rows(self.X))
-            return self.total(sums), values
-
-        def chunk(rows: Rows, *values: Array) -> Any:
-            return Data(*rows[:3], clusters=rows.ids).sweep(function, *values)
-
-        return self._sweep(chunk, given, max(2**20 // max(self.X.shape[1], 1), 256))
+        sums, values = self._sweep(function, given)
+        return self.total(sums), values
 
     def total(self, value: Any) -> Any:
         """Complete a sum of values from `sweep`."""
@@ -122,8 +116,8 @@ class Data(NamedTuple):
     def all_rows(self) -> Rows:
         return self._block(0, self.capacity, ())[0]
 
-    def _sweep(self, function: Callable[..., Any], given: Any, most: int) -> tuple[Any, Any]:
-        blocks = -(-self.capacity // most)
+    def _sweep(self, function: Callable[..., Any], given: Any) -> tuple[Any, Any]:
+        blocks = -(-self.capacity // _block_rows(self.X))
         if blocks == 1:
             return function(*self._block(0, self.capacity, given))
         # XLA's CPU loops are far slower on a length that its threads do not divide evenly.
@@ -194,6 +188,8 @@ def _slice(array: Array, start: Array, size: int) -> Array:
 def _block_rows(X: Matrix) -> int:
     """Enough to share among a CPU's threads, yet to skip most padding; or to fill a GPU."""
     rows, columns = X.shape
+    if isinstance(X, Streamed):  # each block costs a call to the host
+        return max(256, 2**20 // max(columns, 1))
     if isinstance(X, Sparse):  # each block adds a whole matrix to a Gram matrix, so take many rows
         return max(256, min(2**15, 2**24 // max(min(columns, 10_000), 1)))
     if jax.default_backend() == "cpu":
