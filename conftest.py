@@ -11,8 +11,7 @@ import smoothjax as sj
 
 os.environ["MPLBACKEND"] = "Agg"
 # Nearly all of the suite's time is compilation, most of it spent on tuning machine code.
-EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + EMITTERS)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
