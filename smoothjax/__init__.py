@@ -2,6 +2,9 @@
 
 from smoothjax import blocks, nn
 from smoothjax.activations import abs, clip, hard_tanh, leaky_relu, maximum, minimum, relu, relu6
+from smoothjax.bandwidth.suggest import suggest_bandwidth
+from smoothjax.data.chunks import Chunks
+from smoothjax.data.placement import shard_rows
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.cautions import InferenceWarning
 from smoothjax.inference.covariance import covariance
@@ -25,6 +28,8 @@ from smoothjax.losses.objects import (
     Quantile,
     Squared,
 )
+from smoothjax.optimize.minimize import minimize
+from smoothjax.optimize.slin import slin
 from smoothjax.penalties.objects import (
     L1,
     L2,
@@ -35,21 +40,16 @@ from smoothjax.penalties.objects import (
     GroupLasso,
     Penalty,
 )
-from smoothjax.regression.bandwidth import suggest_bandwidth
-from smoothjax.regression.chunks import Chunks
 from smoothjax.regression.fit import fit
 from smoothjax.regression.path import Path, fit_path
 from smoothjax.regression.pivotal import pivotal_strength
-from smoothjax.regression.placement import shard_rows
 from smoothjax.regression.result import Fit
 from smoothjax.regression.tuning import CrossValidation, cross_validate
 from smoothjax.smoothing.bounds import bandwidth_for_error, error_bound
 from smoothjax.smoothing.convexity import check_convexity
 from smoothjax.smoothing.convolution import smooth
 from smoothjax.smoothing.user_kernel import Kernel
-from smoothjax.solvers.optimizers import minimize
-from smoothjax.solvers.slin import slin
-from smoothjax.solvers.status import ConvergenceWarning, Status
+from smoothjax.status import ConvergenceWarning, Status
 
 __all__ = [
     "L1",

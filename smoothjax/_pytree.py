@@ -1,6 +1,5 @@
 """A base class for small objects that pass through jit, vmap and grad."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -39,9 +38,7 @@ class Node:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some attributes changed."""
-        node = copy.copy(self)
-        vars(node).update(changes)
-        return node
+        return self.from_fields(vars(self) | changes)
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={getattr(self, name)}" for name in self.leaves)

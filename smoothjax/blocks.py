@@ -1,6 +1,6 @@
 """Ready blocks for `slin`. Penalties are blocks too."""
 
-from smoothjax.solvers.blocks import (
+from smoothjax.optimize.blocks import (
     Absolute,
     Block,
     Custom,

@@ -1,29 +1,25 @@
 """`quantreg` and `rlm`: fit a formula, and work out its standard errors."""
 
-import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 from formulaic.utils.context import capture_context
-from tqdm.auto import tqdm
 
 from smoothjax._arrays import ArrayLike, require_choice
+from smoothjax.data.inputs import Inputs
 from smoothjax.formula.frames import Sample, has_intercept, sample
 from smoothjax.formula.results import Model, Results
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.cautions import InferenceWarning, cautions, is_lonely, term_cautions
 from smoothjax.inference.covariance import KINDS, diagnosed_covariance
-from smoothjax.losses.objects import BaseLoss, Huber, Quantile
-from smoothjax.regression.fit import fit_inputs
-from smoothjax.regression.inputs import Inputs
+from smoothjax.losses.base import BaseLoss
+from smoothjax.losses.objects import Huber, Quantile
 from smoothjax.regression.rank import independent_fit
 from smoothjax.smoothing.kernels import KernelLike
 
 _RESAMPLING = {"bootstrap": "refit", "score": "score"}
-_bar = functools.partial(tqdm, disable=None, delay=1, leave=False)
 
 
 def quantreg(
@@ -122,22 +118,13 @@ def _analyse(
     inputs = Inputs.of(rows.X, rows.y, rows.weights, weight_type, rows.clusters)._replace(
         columns=tuple(names)
     )
-    parts: list[Any] = []
-    for part in _bar(_in_parts(loss, inputs), desc="levels"):
-        if parts:
-            fit = fit_inputs(inputs, part, intercept)
-        else:
-            fit, kept, _ = independent_fit(inputs._replace(clusters=None), part, intercept)
-            if not kept.all() and len(rows.y) <= fit.params.shape[-1]:
-                raise ValueError(
-                    f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
-                )
-            inputs = inputs if kept.all() else inputs.only(kept)
-        *errors, backing = diagnosed_covariance(fit, inputs, kind, lags)
-        parts.append((fit, *errors))
-    fit, covariance, diagnosis = (
-        parts[0] if len(parts) == 1 else jax.tree.map(lambda *x: np.concatenate(x), *parts)
-    )
+    fit, kept, _ = independent_fit(inputs, loss, intercept)
+    if not kept.all() and len(rows.y) <= fit.params.shape[-1]:
+        raise ValueError(
+            f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
+        )
+    inputs = inputs if kept.all() else inputs.only(kept)
+    covariance, diagnosis, deciding = diagnosed_covariance(fit, inputs, kind, lags)
 
     notes = [
         *[f"Dropped {rows.missing:,} rows with missing values."] * bool(rows.missing),
@@ -154,7 +141,7 @@ def _analyse(
         if support < 1:
             warnings.warn(notes[-1], InferenceWarning, stacklevel=3)
     terms = ["Intercept"] * intercept + list(names[kept])
-    notes += term_cautions(backing, terms, least=2.5 / np.min(diagnosis.side))
+    notes += term_cautions(deciding, terms, least=2.5 / np.min(diagnosis.side))
     drawn = None
     if vcov in _RESAMPLING and np.max(diagnosis.support) >= 1:
         options: Mapping[str, Any] = {
@@ -163,27 +150,16 @@ def _analyse(
             "clusters": rows.clusters,
         }
         drawn = bootstrap(
-            jax.random.key(seed),
+            seed,
             fit,
             inputs.X,
             inputs.y,
             draws=draws,
             method=_RESAMPLING[vcov],
-            progress=_bar,
             **options,
         ).reshape(draws, len(levels), -1)
         failed = np.isnan(drawn[:, np.atleast_1d(diagnosis.support) >= 1]).any(axis=(1, 2))
         notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
         drawn = drawn[~failed]
-    model = Model(rows, inputs, kept, is_lonely(backing), vcov, lags)
+    model = Model(rows, inputs, kept, is_lonely(deciding), vcov, lags)
     return Results(fit, model, covariance, drawn, notes)
-
-
-def _in_parts(loss: BaseLoss, inputs: Inputs) -> list[BaseLoss]:
-    """Long work goes one level at a time, for the progress bar and for Ctrl-C."""
-    if not loss.shape or inputs.X.size * loss.shape[0] < 1e8:
-        return [loss]
-    numbers = {name: np.broadcast_to(x, loss.shape) for name, x in loss.numbers().items()}
-    return [
-        loss.replace(**{name: x[[i]] for name, x in numbers.items()}) for i in range(*loss.shape)
-    ]

@@ -10,6 +10,7 @@ from formulaic.utils.context import capture_context
 from scipy import special
 
 from smoothjax._arrays import require_choice, require_level
+from smoothjax.data.inputs import Inputs
 from smoothjax.formula.frames import Sample, new_rows
 from smoothjax.formula.hypotheses import restrictions
 from smoothjax.formula.plots import plot_process
@@ -18,7 +19,6 @@ from smoothjax.inference.covariance import diagnosed_covariance, without
 from smoothjax.inference.goodness import fitted_variance, pseudo_r_squared
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.wald import WaldTest, wald
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.result import Fit
 
 

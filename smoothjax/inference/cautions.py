@@ -5,13 +5,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from smoothjax._arrays import is_traced
-from smoothjax.inference.influence import Diagnosis, noise_weights
-from smoothjax.solvers.design import Design
+from smoothjax._backend import Array
+from smoothjax.design.base import Design
+from smoothjax.inference.density import noise_shares
+from smoothjax.inference.scores import Diagnosis
 
 TOO_FEW = (
     "There are too few rows for standard errors: each coefficient needs at least one on either "
@@ -36,22 +36,22 @@ class InferenceWarning(UserWarning):
     """Standard errors or bootstrap draws that should not be taken at face value."""
 
 
-def backing(design: Design) -> Array:
+def rows_per_coefficient(design: Design) -> Array:
     """About how many rows decide each coefficient; infinite unless far fewer than is usual.
 
     It is 1 over the rows' mean leverage, where each counts by its squared effect on the
     coefficient. For a dummy, that is the number of its rows.
     """
-    squares = design.quadratic_form(jnp.eye(design.size, dtype=design.basis.dtype))
-    gram, _ = design.gram(lambda rows: (noise_weights(design, rows) * squares(rows.X), ()))
-    effects = design.uncentred(design.basis)
-    effects /= abs(effects).max(axis=1, keepdims=True)
+    identity = design.xp.eye(design.size, dtype=design.dtype)
+    gram = design.gram(noise_shares(design) * design.leverages(identity))
+    effects = design.changes(identity)
+    effects = effects / abs(effects).max(axis=1, keepdims=True)
     rows = (effects**2).sum(axis=1) / (effects @ gram * effects).sum(axis=1)
-    return jnp.where(rows < design.effective_rows / design.size / 2, rows, jnp.inf)
+    return design.xp.where(rows < design.effective_rows / design.size / 2, rows, np.inf)
 
 
 def is_lonely(rows: Any) -> Any:
-    return rows < 2.2
+    return rows < 2.2  # two rows, and a little from the others
 
 
 def require_solved(diagnosis: Diagnosis) -> None:
@@ -70,7 +70,7 @@ def cautions(support: float, tied: Any, thin: float) -> list[str]:
 
 
 def term_cautions(rows: Any, names: Sequence[str], least: float) -> list[str]:
-    """The same for single coefficients, given their `backing`."""
+    """The same for single coefficients, given their `rows_per_coefficient`."""
 
     def naming(message: str, chosen: Any) -> list[str]:
         listed = list(itertools.compress(names, chosen))

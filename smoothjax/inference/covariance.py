@@ -1,35 +1,25 @@
 """`covariance`: sandwich standard errors for a fit."""
 
-import dataclasses
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from smoothjax._arrays import ArrayLike, is_traced, require_choice
-from smoothjax.inference.cautions import backing, is_lonely, require_solved, warn_about
-from smoothjax.inference.influence import (
-    Diagnosis,
-    Influence,
-    hall_sheather,
-    influence,
-    kernel_density,
-    quotient_density,
-)
+from smoothjax._backend import Array
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.placement import on_host
+from smoothjax.data.rows import Data
+from smoothjax.design.base import effective_rows
+from smoothjax.inference.cautions import is_lonely, require_solved, rows_per_coefficient, warn_about
+from smoothjax.inference.density import hall_sheather, powell_hessian, quotient_hessian
 from smoothjax.inference.noise import Noise
-from smoothjax.losses.objects import BaseLoss, Kinked, Quantile
+from smoothjax.inference.scores import Diagnosis, Influence, as_fitted, influence
+from smoothjax.losses.base import BaseLoss
+from smoothjax.losses.objects import Quantile
 from smoothjax.penalties.objects import Penalty
-from smoothjax.penalties.terms import Squares
-from smoothjax.regression.estimate import each_level, prepare
 from smoothjax.regression.fit import fit_inputs
-from smoothjax.regression.inputs import Inputs
-from smoothjax.regression.placement import on_host
+from smoothjax.regression.levels import each_level
 from smoothjax.regression.result import Fit
-from smoothjax.solvers.data import Data
-from smoothjax.solvers.driver import program
-from smoothjax.solvers.survey import Survey, effective_rows
 
 KINDS = ("robust", "iid", "hac", "nid", "ker")
 
@@ -95,7 +85,7 @@ def without(matrix: Any, unknown: Any) -> Any:
 def diagnosed_covariance(
     fit: Fit, inputs: Inputs, kind: str, lags: int | None = None, joint: bool = False
 ) -> tuple[Any, Diagnosis, Any]:
-    """Also each coefficient's `backing`."""
+    """Also each coefficient's `rows_per_coefficient`."""
     coarseness, noise = check_fit(fit, inputs), _noise(fit, inputs, kind, lags)
     nearby = _nearby_fits(fit, inputs) if kind == "nid" else None
     options: Any = {
@@ -129,7 +119,7 @@ def check_fit(fit: Fit, inputs: Inputs) -> float:
 
 def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
     require_choice("kind", kind, KINDS)
-    plain = isinstance(fit.loss, Kinked) and not fit.loss.takes_labels and fit.penalty is None
+    plain = fit.loss.quantile_level is not None and fit.penalty is None
     if kind in ("nid", "ker") and not plain:
         raise ValueError(f"kind={kind!r} is for unpenalised quantile regression; use 'robust'.")
     if lags is not None and (kind != "hac" or not 0 <= lags < len(inputs.y)):
@@ -156,15 +146,13 @@ def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
     return params.reshape(*fit.loss.shape, 2, -1)
 
 
-@program()
-def _nearby_levels(data: Data, loss: Kinked) -> Array:
-    total = data.sum(lambda rows: rows.weights.sum())
-    level = jnp.broadcast_to(jnp.asarray(loss.quantile_level, total.dtype), loss.shape)
-    half = hall_sheather(level, effective_rows(data, total))
-    return jnp.stack([level - half, level + half], axis=-1).ravel()
+def _nearby_levels(data: Data, loss: BaseLoss) -> Array:
+    xp = data.xp
+    level = xp.broadcast_to(xp.asarray(loss.quantile_level, data.y.dtype), loss.shape)
+    half = hall_sheather(xp, level, effective_rows(data, data.total(data.weights.sum())))
+    return xp.stack([level - half, level + half], axis=-1).ravel()
 
 
-@program("intercept", "noise", "joint")
 def _covariance(
     data: Data,
     loss: BaseLoss,
@@ -177,62 +165,36 @@ def _covariance(
     noise: Noise,
     joint: bool,
 ) -> tuple[Array, Diagnosis, Array]:
-    found, dtype = surveyed(data, loss, penalty, intercept), data.y.dtype
+    xp, (prepared, ridge) = data.xp, as_fitted(data, loss, penalty, intercept)
+    design = prepared.design
 
-    def examine(single: BaseLoss, given: Any) -> Influence:
-        fit = influence(
-            found, single, given[0].astype(dtype), coarseness, pooled=noise.kind == "iid"
-        )
-        if noise.kind not in ("nid", "ker"):
+    def examine(single: BaseLoss, coefficients: Array, nearby: Any) -> Influence:
+        fit = influence(prepared, ridge, single, coefficients, coarseness, noise.kind == "iid")
+        if noise.kind == "ker":
+            hessian = powell_hessian(design, single, fit.params)
+        elif noise.kind == "nid":
+            hessian = quotient_hessian(prepared, single, *nearby)
+        else:
             return fit
-        ker = noise.kind == "ker"
-        inverse = (
-            kernel_density(found.design, fit) if ker else quotient_density(found, fit, *given[1])
+        return fit._replace(
+            inverse_hessian=xp.inverse(hessian), inflation=xp.ones_like(fit.inflation)
         )
-        return fit._replace(inverse=inverse, inflation=jnp.ones_like(fit.inflation))
 
     def between(a: Influence, b: Influence) -> Array:
-        matrix = bread(found, a) @ noise.between(found.design, a, b) @ bread(found, b).T
+        left = a.bread(prepared)
+        matrix = left @ noise.between(design, a, b) @ (left if a is b else b.bread(prepared)).T
         # With a dummy for each cluster, some variances are 0 but for rounding.
-        own = jnp.eye(len(matrix), dtype=bool) & (a.params == b.params).all()
-        return jnp.where(own, jnp.maximum(matrix, 0), matrix)
+        own = xp.eye(len(matrix), dtype=bool) & (a.params == b.params).all()
+        return xp.where(own, xp.maximum(matrix, 0), matrix).astype(design.dtype)
 
-    fits = each_level(examine, loss, dtype, (coefficients, nearby), 1)
+    fits = each_level(examine, xp, loss.cast(xp, design.dtype), coefficients, nearby)
     if not loss.shape:
         matrix = between(fits, fits)
     elif not joint:
-        matrix = jax.lax.map(lambda a: between(a, a), fits)
+        matrix = xp.map(lambda a: between(a, a), fits, 1, "levels")
     else:
-        blocks = jax.lax.map(lambda a: jax.lax.map(lambda b: between(a, b), fits), fits)
+        blocks = xp.map(lambda a: xp.map(lambda b: between(a, b), fits, 1, None), fits, 1, "levels")
         matrix = blocks.swapaxes(1, 2).reshape(coefficients.size, -1)
     pooled = noise.kind not in ("robust", "hac") or penalty is not None
-    rows = jnp.full_like(found.guess, jnp.inf) if pooled else backing(found.design)
+    rows = xp.full_like(prepared.guess, xp.inf) if pooled else rows_per_coefficient(design)
     return matrix, fits.diagnosis, rows
-
-
-def surveyed(data: Data, loss: BaseLoss, penalty: Penalty | None, intercept: bool) -> Survey:
-    """With any ridge penalty in its design."""
-    found = prepare(data, loss, intercept)
-    if penalty is None:
-        return found
-    penalty = jax.tree.map(lambda leaf: leaf[0], penalty) if loss.shape else penalty
-    basis, first = found.design.basis, int(intercept)
-    columns = jnp.linalg.inv(basis)[first:, first:]  # the centred columns, in the basis
-    ridge = sum(
-        term.curvature
-        for part in penalty.parts
-        for term in part.terms(jnp.linalg.norm(columns, axis=0) ** part.standardize)
-        if isinstance(term, Squares)
-    )
-    ridge = basis[first:].T @ (jnp.asarray(ridge)[:, None] * basis[first:])
-    return found._replace(design=dataclasses.replace(found.design, ridge=ridge))
-
-
-def bread(found: Survey, fit: Influence) -> Array:
-    """Maps noise in the mean gradient to errors in the caller's coefficients."""
-    to_caller, diagnosis = found.design.uncentred(found.design.basis), fit.diagnosis
-    matrix = fit.inflation * to_caller @ fit.inverse
-    least = jnp.finfo(matrix.dtype).eps ** 0.3 * found.scale * abs(to_caller).max(axis=1)
-    held = diagnosis.tied & (abs(matrix).max(axis=1) < least * jnp.sqrt(diagnosis.support))
-    usable = diagnosis.solves & (diagnosis.support >= 1)
-    return jnp.where(usable, jnp.where(held[:, None], 0, matrix), jnp.nan)

@@ -2,16 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
-from smoothjax._arrays import ArrayLike, as_array, derivative
-from smoothjax.losses.objects import BaseLoss, Kinked
-from smoothjax.regression.bandwidth import suggest_bandwidth
-from smoothjax.regression.inputs import Inputs
-from smoothjax.solvers.data import Data, Rows
-from smoothjax.solvers.driver import program
-from smoothjax.solvers.matrices import dense
+from smoothjax._arrays import ArrayLike, as_array
+from smoothjax.bandwidth.suggest import suggest_bandwidth
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.rows import Data
+from smoothjax.losses.base import BaseLoss
 
 
 class QuadraticApproximation(NamedTuple):
@@ -66,31 +61,30 @@ def quadratic_approximation(
     >>> print(q.minimizer, q(q.minimizer))  # sqrt(n) times the mean
     [6.] -18.0
     """
-    if loss.takes_labels or loss.shape or (loss.width is None and not isinstance(loss, Kinked)):
+    if loss.takes_labels or loss.shape or (loss.width is None and not loss.piecewise_linear):
         raise ValueError("Pass one loss of the residual with its threshold set, such as fit.loss.")
     inputs = Inputs.of(X, residuals, None)
-    return inputs.run(_approximate, loss, curvature, pad=False, intercept=bool(intercept))
+    return inputs.run(_approximate, loss, curvature, intercept=bool(intercept))
 
 
-@program("intercept")
 def _approximate(
     data: Data, loss: BaseLoss, curvature: Any, *, intercept: bool
 ) -> QuadraticApproximation:
-    rows, sharp, smooth = data.length, loss, loss
-    if isinstance(loss, Kinked) and (loss.exact or loss.bandwidth is None):
-        sharp = loss.with_width(jnp.zeros((), data.y.dtype))
-        width = suggest_bandwidth(
-            data.gathered(data.y), quantile=loss.quantile_level, kernel=loss.kernel
-        )
-        smooth = loss.with_width(2 * width)  # a density wants a wider window than a fit does
-
-    def block(part: Rows) -> tuple[Array, ...]:
-        X = jnp.pad(dense(part.X), ((0, 0), (int(intercept), 0)), constant_values=1)
-        w, zero = part.weights / rows, jnp.zeros_like(part.y)
-        psi, bend = -derivative(sharp)(zero, part.y), derivative(derivative(smooth))(zero, part.y)
-        return (w * psi) @ X, (w[:, None] * X).T @ X, w @ bend, w @ psi**2
-
-    mean_score, gram, estimate, variance = data.sum(block)
-    a = estimate if curvature is None else curvature
-    score, inverse = rows**0.5 * mean_score, jnp.linalg.inv(gram)
+    xp, rows, dtype, sharp, smooth = data.xp, data.length, data.y.dtype, loss, loss
+    if loss.exact or loss.width is None:
+        with xp.calling_jax():
+            width = suggest_bandwidth(
+                data.gathered(data.y), quantile=loss.quantile_level, kernel=loss.kernel
+            )
+        # A density wants a wider window than a fit does.
+        sharp, smooth = loss.with_width(0), loss.with_width(2 * xp.asarray(width))
+    zeros, weights = xp.zeros_like(data.y), data.weights / rows
+    psi = -sharp.cast(xp, dtype).derivatives(zeros, data.y).slope
+    bends = smooth.cast(xp, dtype).derivatives(zeros, data.y).curvature
+    X = data.X.centred(xp.zeros(data.X.shape[1], dtype), intercept)
+    data = data._replace(X=X, weights=weights)
+    score = rows**0.5 * data.sum(lambda X, w, psi: X.transpose(w * psi), psi)
+    gram = data.sum(lambda X, w: X.gram(w))
+    estimate, variance = data.weighted_sums(bends, psi**2)
+    a, inverse = estimate if curvature is None else curvature, xp.inverse(gram)
     return QuadraticApproximation(score, gram, a, inverse @ score / a, variance / a**2 * inverse)

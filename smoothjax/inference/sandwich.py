@@ -20,11 +20,11 @@ from smoothjax._arrays import (
     run_like,
     unsharded,
 )
+from smoothjax._backend.programs import program
 from smoothjax._pytree import Node, as_pytree
+from smoothjax.data.containers import cluster_codes
 from smoothjax.inference.noise import small_sample_factor
 from smoothjax.inference.wald import WaldTest, wald
-from smoothjax.regression.containers import cluster_codes
-from smoothjax.solvers.driver import program
 
 MAX_PARAMETERS = 5000
 
@@ -106,7 +106,9 @@ def sandwich(
     data, weights, codes = unsharded((data, weights, codes))
     params = jax.tree.map(lambda leaf: 1.0 * leaf, params)
     loss = as_pytree(example_loss, params, jax.tree.map(lambda leaf: leaf[0], data))
-    compute = functools.partial(_sandwich, params, data, weights, codes, loss, count=count)
+    compute = functools.partial(
+        program(_sandwich, "count"), params, data, weights, codes, loss, count=count
+    )
     result = compute() if is_traced(weights, codes) else run_like((params, data, loss), compute)
     if not is_traced(result) and not np.isfinite(result.covariance).all():
         raise ValueError(
@@ -116,7 +118,6 @@ def sandwich(
     return result
 
 
-@program("count")
 def _sandwich(
     params: PyTree, data: PyTree, weights: Array, codes: Array | None, loss: Any, *, count: int
 ) -> Sandwich:
@@ -145,7 +146,7 @@ def _sandwich(
     clusters = None
     if codes is not None:
         clusters = (jax.ops.segment_sum(weights, codes, count) > 0).sum()
-        noise = small_sample_factor(clusters, (weights > 0).sum(), len(flat)) * noise.T @ noise
+        noise = small_sample_factor(jnp, clusters, (weights > 0).sum(), len(flat)) * noise.T @ noise
     factor = jnp.linalg.cholesky(hessian)
     resolved = (jnp.diag(factor) ** 2 > 64 * jnp.finfo(flat.dtype).eps * jnp.diag(hessian)).all()
     half = jnp.where(resolved, jax.scipy.linalg.cho_solve((factor, True), noise), jnp.nan)

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 
 class WaldTest(NamedTuple):
@@ -23,6 +22,8 @@ class WaldTest(NamedTuple):
 
 def wald(estimate: Any, covariance: Any, clusters: int | None = None) -> WaldTest:
     """Restrictions that repeat others are counted once."""
+    from scipy import special  # slow to import, and seldom needed
+
     estimate, covariance = np.asarray(estimate, float), np.asarray(covariance, float)
     error = np.sqrt(np.diag(covariance))
     if not (error > 0).all():

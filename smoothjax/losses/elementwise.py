@@ -20,6 +20,7 @@ from smoothjax._arrays import (
     require_nonnegative,
     working_dtype,
 )
+from smoothjax._backend import namespace
 from smoothjax.smoothing import closed_forms
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
@@ -163,7 +164,8 @@ def hinge_loss(
 
 def signs(labels: Array) -> Array:
     """Labels as -1 and +1, or NaN for anything but -1, 0 and 1."""
-    return jnp.where(is_label(labels), jnp.where(labels == 0, -1, labels), jnp.nan)
+    xp = namespace(labels)
+    return xp.where(is_label(labels), xp.where(labels == 0, -1, labels), xp.nan)
 
 
 def hinge(kernel: BaseKernel, scores: Array, labels: Array, bandwidth: Array) -> Array:

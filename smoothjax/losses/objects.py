@@ -1,12 +1,10 @@
 """The losses that `fit` takes. Each is a pytree whose numbers may be traced."""
 
+import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
 
 from smoothjax._arrays import (
     ArrayLike,
@@ -18,68 +16,16 @@ from smoothjax._arrays import (
     require_nonnegative,
     require_positive,
 )
-from smoothjax._pytree import Node, as_pytree
+from smoothjax._backend import Array, namespace
+from smoothjax._pytree import as_pytree
+from smoothjax.losses.base import BaseLoss, rate
 from smoothjax.losses.elementwise import hinge, signs
 from smoothjax.smoothing import closed_forms
+from smoothjax.smoothing.closed_forms import Derivatives
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
-
-class BaseLoss(Node):
-    """An elementwise loss of predictions and targets.
-
-    Subclasses define `__call__`, and name their numbers in `leaves`. A leaf that is a list stands
-    for that many losses, to be fitted together.
-    """
-
-    takes_labels: ClassVar[bool] = False
-    """Whether y holds two classes. Otherwise the loss depends on the residual alone."""
-    width_name: ClassVar[str | None] = None
-    """The leaf that sets how wide the curved part is. A solver narrows it step by step."""
-    bandwidth: Any = 0.0
-    exact: bool = False
-    """Whether the loss keeps a kink, because its bandwidth is a plain 0."""
-
-    def __call__(self, predictions: Array, targets: Array) -> Array:
-        raise NotImplementedError
-
-    @property
-    def width(self) -> Any:
-        return getattr(self, self.width_name) if self.width_name else 0.0
-
-    @property
-    def reach(self) -> float:
-        """How far the curved part extends, for each unit of width."""
-        return 1.0
-
-    def with_width(self, width: Any) -> Self:
-        return self.replace(**{self.width_name: width}) if self.width_name else self
-
-    def valid(self) -> Any:
-        """Whether every number is in its range; for those that were traced when given."""
-        checks = [_RANGES[name](value) for name, value in self.numbers().items()]
-        return jnp.all(jnp.array(checks, bool))
-
-    def numbers(self) -> dict[str, Any]:
-        named = {name: getattr(self, name) for name in self.leaves if name in _RANGES}
-        return {name: value for name, value in named.items() if value is not None}
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """() for one loss, and (k,) for k of them."""
-        shapes = {name: np.shape(value) for name, value in self.numbers().items()}
-        distinct = set(shapes.values()) - {()}
-        if len(distinct) > 1 or any(len(shape) > 1 or 0 in shape for shape in distinct):
-            raise ValueError(f"Pass numbers, or lists of one length that are not empty: {shapes}.")
-        return distinct.pop() if distinct else ()
-
-
-_RANGES: dict[str, Callable[[Any], Any]] = {
-    "quantile": is_level,
-    "level": is_level,
-    "bandwidth": is_nonnegative,
-    "delta": is_positive,
-    "cutoff": is_positive,
-}
+# Measured over light, heavy and skewed noise: wider windows gain little more, and start to bias.
+_WINDOW_CONSTANT = 1.1 * math.sqrt(2 * math.pi)
 
 
 def _level(name: str, value: ArrayLike) -> Any:
@@ -97,6 +43,8 @@ class Kinked(BaseLoss):
     """A piecewise linear loss with one kink, and the kernel that smooths it."""
 
     width_name = "bandwidth"
+    piecewise_linear = True
+    ranges: ClassVar = {"bandwidth": is_nonnegative, "quantile": is_level}
     kernel: BaseKernel
 
     def __init__(self, bandwidth: ArrayLike | None = None, kernel: KernelLike = "gaussian") -> None:
@@ -114,6 +62,14 @@ class Kinked(BaseLoss):
     def slopes_at(self, targets: Array) -> tuple[Any, Any]:
         return self.slopes
 
+    def __call__(self, predictions: Array, targets: Array) -> Array:
+        return closed_forms.wedge(self.kernel, targets - predictions, self.bandwidth, *self.slopes)
+
+    def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
+        left, right = self.slopes_at(targets)
+        errors = predictions - targets
+        return closed_forms.wedge_derivatives(self.kernel, errors, self.bandwidth, -right, -left)
+
     @property
     def reach(self) -> float:
         return self.kernel.std
@@ -123,8 +79,30 @@ class Kinked(BaseLoss):
         left, right = self.slopes
         return right / (right - left)
 
-    def __call__(self, predictions: Array, targets: Array) -> Array:
-        return closed_forms.wedge(self.kernel, targets - predictions, self.bandwidth, *self.slopes)
+    @property
+    def slope_variance(self) -> Any:
+        left, right = self.slopes
+        return -left * right
+
+    @property
+    def window_scale(self) -> Any:
+        return self.kernel.std
+
+    def window_share(self, rate: Any) -> Any:
+        return quantile_window_share(self.quantile_level, rate)
+
+    @property
+    def unsmoothed(self) -> BaseLoss:
+        return self.replace(bandwidth=0, exact=True)
+
+
+def quantile_window_share(quantile: Any, rate: Any) -> Any:
+    """The share at which the bias of smoothing is a small part of a standard error, at any level.
+
+    The bias is about h^2 f' / 2f, and in a tail f' / f is about f / min(q, 1 - q). So h f, the
+    share of rows within a bandwidth of the fit, must fall in step with q (1 - q).
+    """
+    return _WINDOW_CONSTANT * quantile * (1 - quantile) * rate
 
 
 class Quantile(Kinked):
@@ -193,12 +171,19 @@ class Hinge(Kinked):
 
     leaves = ("bandwidth",)
     takes_labels = True
+    quantile_level = None
+    slope_variance = None
 
     def __call__(self, predictions: Array, targets: Array) -> Array:
         return hinge(self.kernel, predictions, targets, self.bandwidth)
 
     def slopes_at(self, targets: Array) -> tuple[Any, Any]:
         return (targets - 1) / 2, (targets + 1) / 2
+
+    def preset_width(self, rows: Array, size: int) -> Any:
+        """A margin has no units, so its bandwidth needs no look at the residuals."""
+        least, most = 0.02, 0.25  # narrower only costs steps; wider starts to move the boundary
+        return namespace(rows).clip(rate(rows, size) / 2, least, most) / self.kernel.std
 
 
 class Huber(BaseLoss):
@@ -222,6 +207,7 @@ class Huber(BaseLoss):
 
     leaves = ("delta", "bandwidth", "cutoff")
     width_name = "delta"
+    ranges: ClassVar = {"delta": is_positive, "bandwidth": is_nonnegative, "cutoff": is_positive}
 
     def __init__(
         self,
@@ -242,6 +228,27 @@ class Huber(BaseLoss):
             return closed_forms.plain_huber(targets - predictions, self.delta)
         return closed_forms.huber(self.kernel, targets - predictions, self.bandwidth, self.delta)
 
+    def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
+        errors = predictions - targets
+        return closed_forms.huber_derivatives(self.kernel, errors, self.bandwidth, self.delta)
+
+    @property
+    def slope_variance(self) -> Any:
+        return 0.4 * self.delta**2  # on normal noise, at the default cutoff
+
+    @property
+    def window_scale(self) -> Any:
+        """A Gaussian window holds half of normal noise if it is 1 / sqrt(3) deviations wide."""
+        return 1 / (math.sqrt(3) * self.cutoff)
+
+    def window_share(self, rate: Any) -> Any:
+        """Half, so that the scale holds up until nearly half of the rows are outliers."""
+        return 0.5
+
+    @property
+    def unsmoothed(self) -> BaseLoss:
+        return Absolute(0)
+
 
 class Expectile(BaseLoss):
     """Asymmetric least squares: level * u^2 for u >= 0, and (1 - level) * u^2 below.
@@ -253,13 +260,18 @@ class Expectile(BaseLoss):
     """
 
     leaves = ("level",)
+    ranges: ClassVar = {"level": is_level}
 
     def __init__(self, level: ArrayLike) -> None:
         self.level = _level("level", level)
 
     def __call__(self, predictions: Array, targets: Array) -> Array:
-        residual = targets - predictions
-        return jnp.where(residual < 0, 1 - self.level, self.level) * residual**2
+        return self.derivatives(predictions, targets).value
+
+    def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
+        errors = predictions - targets
+        weights = namespace(errors).where(errors > 0, 1 - self.level, self.level)
+        return Derivatives(weights * errors**2, 2 * weights * errors, 2 * weights)
 
 
 class Squared(BaseLoss):
@@ -274,6 +286,10 @@ class Squared(BaseLoss):
     def __call__(self, predictions: Array, targets: Array) -> Array:
         return (targets - predictions) ** 2 / 2
 
+    def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
+        errors = predictions - targets
+        return Derivatives(errors**2 / 2, errors, namespace(errors).ones_like(errors))
+
 
 class Logistic(BaseLoss):
     """Logistic regression: log(1 + exp(-label * score)). Labels are -1 and +1, or 0 and 1.
@@ -285,10 +301,16 @@ class Logistic(BaseLoss):
     """
 
     takes_labels = True
+    attains_zero = False
 
     def __call__(self, predictions: Array, targets: Array) -> Array:
-        one = jnp.ones((), predictions.dtype)
+        one = predictions.dtype.type(1)
         return closed_forms.ramp(get_kernel("logistic"), -signs(targets) * predictions, one)
+
+    def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
+        """It is the hinge with its kink at 0, smoothed by the logistic kernel."""
+        one, slopes = predictions.dtype.type(1), ((-targets - 1) / 2, (1 - targets) / 2)
+        return closed_forms.wedge_derivatives(get_kernel("logistic"), predictions, one, *slopes)
 
 
 class Loss(BaseLoss):
@@ -312,3 +334,7 @@ class Loss(BaseLoss):
         residuals = targets - predictions
         values = jax.vmap(self.fn)(residuals.ravel())
         return values.reshape(residuals.shape).astype(residuals.dtype)
+
+    @property
+    def convex_start(self) -> BaseLoss:
+        return Huber()

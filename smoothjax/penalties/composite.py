@@ -2,44 +2,52 @@
 
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
-
+from smoothjax._backend import Array, namespace
 from smoothjax.penalties.terms import Folded, Jumps, Magnitudes, Norms, Squares, Term
+
+_MAX_DYKSTRA_ROUNDS = 300
+# The zeroing strength lies within these factors of its guess, and this many halvings of that range
+# find it to five digits.
+_BELOW, _ABOVE, _HALVINGS = 1e-6, 1e10, 22
 
 
 class Composite(NamedTuple):
-    """sum l2 (x - center)^2 / 2 + sum l1 |x| + the other terms."""
+    """sum l2 (x - center)^2 / 2 + the terms with kinks."""
 
     l2: Array
     center: Array
-    l1: Any = None
+    magnitudes: Magnitudes | None = None
+    """All of the lasso, in units of 1."""
     folded: tuple[Folded, ...] = ()
     norms: tuple[Norms, ...] = ()
     jumps: tuple[Jumps, ...] = ()
+
+    @classmethod
+    def lasso(cls, weights: Array) -> "Composite":
+        xp = namespace(weights)
+        magnitudes = Magnitudes().replace(weights=weights, units=xp.ones_like(weights))
+        return cls(xp.zeros_like(weights), xp.zeros_like(weights), magnitudes)
 
     @classmethod
     def of(cls, terms: list[Term]) -> "Composite":
         def all_of(kind: type) -> tuple[Any, ...]:
             return tuple(term for term in terms if isinstance(term, kind))
 
-        zeros = jnp.zeros_like(terms[0].weights)
+        zeros = terms[0].xp.zeros_like(terms[0].units)
         l2 = sum((term.curvature for term in all_of(Squares)), zeros)
         l1 = sum((term.weights * term.units for term in all_of(Magnitudes)), zeros)
-        sparse = all_of(Magnitudes) or all_of(Folded)
-        return cls(l2, zeros, l1 if sparse else None, all_of(Folded), all_of(Norms), all_of(Jumps))
+        magnitudes = cls.lasso(l1).magnitudes if all_of(Magnitudes) or all_of(Folded) else None
+        return cls(l2, zeros, magnitudes, all_of(Folded), all_of(Norms), all_of(Jumps))
+
+    @property
+    def l1(self) -> Array:
+        assert self.magnitudes is not None
+        return self.magnitudes.weights
 
     @property
     def kinked(self) -> list[Term]:
         """The convex terms with kinks, in an order that lets common sums settle in one sweep."""
-        if self.l1 is None:
-            return [*self.jumps, *self.norms]
-        return [
-            *self.jumps,
-            Magnitudes().replace(weights=self.l1, units=jnp.ones_like(self.l1)),
-            *self.norms,
-        ]
+        return [*self.jumps, *([self.magnitudes] if self.magnitudes else []), *self.norms]
 
     @property
     def direct(self) -> bool:
@@ -51,26 +59,37 @@ class Composite(NamedTuple):
         return sum((term.value(x) for term in (*self.kinked, *self.folded)), smooth)
 
     def times(self, factor: Any) -> "Composite":
-        l1 = None if self.l1 is None else factor * self.l1
+        magnitudes = self.magnitudes and self.magnitudes.times(factor)
         others: Any = [tuple(term.times(factor) for term in terms) for terms in self[3:]]
-        return Composite(factor * self.l2, self.center, l1, *others)
+        return Composite(factor * self.l2, self.center, magnitudes, *others)
 
     def tangent(self, x: Array) -> "Composite":
         """The convex penalty that lies above this one and, up to a constant, touches it at x."""
-        if self.l1 is None:
+        if not self.folded or self.magnitudes is None:
             return self
-        return self._replace(l1=sum((term.slopes(x) for term in self.folded), self.l1), folded=())
+        weights = sum((term.slopes(x) for term in self.folded), self.l1)
+        return self._replace(magnitudes=self.magnitudes.replace(weights=weights), folded=())
+
+    def at_zero(self) -> "Composite":
+        """With SCAD and MCP as the lasso that they start from."""
+        return self.tangent(0 * self.center)
+
+    def has_kinks(self) -> Array:
+        """Whether any strength can zero a coefficient."""
+        return self.at_zero()._kink_weights().any()
 
     def memory(self) -> Array:
         """The first duals for `prox`: one row for each term, if it iterates."""
-        return jnp.zeros((0 if self.direct else len(self.kinked), len(self.l2)), self.l2.dtype)
+        shape = (0 if self.direct else len(self.kinked), len(self.l2))
+        return namespace(self.l2).zeros(shape, self.l2.dtype)
 
     def prox(self, v: Array, d: Any, duals: Array, tol: Any) -> tuple[Array, Array]:
         """The proximal step of a convex penalty, and duals that warm the next one up.
 
         Sums take turns (Dykstra's method) until no dual moves by `tol`.
         """
-        v, d = (d * v + self.l2 * self.center) / (d + self.l2), d + self.l2
+        xp, total = namespace(v), d + self.l2
+        v, d = (d * v + self.l2 * self.center) / total, total
         if self.direct:
             for term in self.kinked:
                 v = term.prox(v, d)
@@ -78,37 +97,42 @@ class Composite(NamedTuple):
 
         def sweep(state: tuple[Array, ...]) -> tuple[Array, ...]:
             _, old, _, rounds = state
-            z, new, zeroed = v - old.sum(axis=0) / d, [], jnp.zeros(len(v), bool)
+            z, new, zeroed = v - old.sum(axis=0) / d, [], xp.zeros(len(v), bool)
             for term, dual in zip(self.kinked, old, strict=True):
                 free = z + dual / d
                 z = term.prox(free, d)
                 new.append(d * (free - z))
                 zeroed |= z == 0
-            change = abs(jnp.stack(new) - old).max()
-            return jnp.where(zeroed, 0, z), jnp.stack(new), change > tol, rounds + 1
+            duals = xp.array(new)
+            return xp.where(zeroed, 0, z), duals, abs(duals - old).max() > tol, rounds + 1
 
-        start: Any = (v, duals, jnp.array(True), jnp.int32(0))
-        z, duals, *_ = jax.lax.while_loop(lambda s: s[2] & (s[3] < 300), sweep, start)
+        start = (v, duals, xp.bool_(True), xp.int32(0))
+        z, duals, *_ = xp.while_loop(lambda s: s[2] & (s[3] < _MAX_DYKSTRA_ROUNDS), sweep, start)
         return z, duals
 
     def unevenness(self) -> tuple[Array, Array]:
         """The lightest weight on a coefficient, over their geometric mean and over the heaviest."""
-        weights = sum((term.weights * term.units for term in self.kinked), 0 * self.l2)
-        logs = jnp.log(jnp.where(weights > 0, weights, jnp.nan))
-        least = jnp.nanmin(logs)
-        return jnp.exp(least - jnp.nanmean(logs)), jnp.exp(least - jnp.nanmax(logs))
+        xp, weights = namespace(self.l2), self._kink_weights()
+        least = xp.where(weights > 0, weights, weights.max()).min()
+        mean_log = xp.log(xp.where(weights > 0, weights, 1)).sum() / (weights > 0).sum()
+        return least / xp.exp(mean_log), least / weights.max()
 
     def zeroing_strength(self, x: Array, gradient: Array, d: Array) -> Array:
         """The least factor on this penalty at which a proximal step from x lands on its kinks."""
-        kinks = self.tangent(0 * x)._replace(l2=0 * self.l2)
-        v, eps = x - gradient / d, jnp.finfo(x.dtype).eps
+        xp, kinks = namespace(x), self.at_zero()._replace(l2=0 * self.l2)
+        v, eps = x - gradient / d, xp.finfo(x.dtype).eps
         size = kinks.value(v)
 
-        def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-            middle = jnp.sqrt(bounds[0]) * jnp.sqrt(bounds[1])
+        def halve(bounds: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, high, rounds = bounds
+            middle = xp.sqrt(low) * xp.sqrt(high)
             z, _ = kinks.times(middle).prox(v, d, kinks.memory(), eps**0.6 * d * abs(v).max())
             zeroed = kinks.value(z) <= eps**0.5 * size
-            return jnp.where(zeroed, bounds[0], middle), jnp.where(zeroed, middle, bounds[1])
+            return *xp.select(zeroed, (low, middle), (middle, high)), rounds + 1
 
-        guess = jnp.where(size > 0, d * (v @ v) / size, 1)
-        return jax.lax.fori_loop(0, 22, halve, (guess / 1e6, guess * 1e10))[1]
+        guess = xp.select(size > 0, d * (v @ v) / size, 1 + size)
+        start = (_BELOW * guess, _ABOVE * guess, xp.int32(0))
+        return xp.while_loop(lambda bounds: bounds[2] < _HALVINGS, halve, start)[1]
+
+    def _kink_weights(self) -> Array:
+        return sum((term.weights * term.units for term in self.kinked), 0 * self.l2)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from smoothjax._arrays import ArrayLike, as_array, is_nonnegative, require, require_nonnegative
+from smoothjax._backend import namespace
 from smoothjax._pytree import Node
 from smoothjax.penalties.terms import Folded, Jumps, Magnitudes, Norms, Squares, Term
 
@@ -55,7 +56,10 @@ class Penalty(Node):
 
     def valid(self) -> Array:
         """For numbers that were traced when given."""
-        return jnp.array([jnp.all(is_nonnegative(leaf)) for leaf in jax.tree.leaves(self)]).all()
+        valid: Any = np.True_
+        for leaf in jax.tree.leaves(self):
+            valid &= namespace(leaf).all(is_nonnegative(leaf))
+        return valid
 
     def _each(self, kind: type[Term], units: Array, factor: Any = 1) -> Term:
         if self.weights is not None and np.shape(self.weights) != units.shape:
@@ -63,7 +67,7 @@ class Penalty(Node):
                 f"The penalty has {np.size(self.weights)} weights for {len(units)} columns."
             )
         weights = factor * self.strength * (1 if self.weights is None else self.weights)
-        return kind().replace(weights=jnp.full_like(units, weights), units=units)
+        return kind().replace(weights=namespace(units).full_like(units, weights), units=units)
 
 
 class Sum(Penalty):
@@ -174,7 +178,7 @@ class MCP(Penalty):
         return super().valid() & (self.gamma > self.flat)
 
     def terms(self, units: Array) -> list[Term]:
-        flat, end = jnp.full_like(units, self.flat), jnp.full_like(units, self.gamma)
+        flat, end = (namespace(units).full_like(units, bend) for bend in (self.flat, self.gamma))
         return [self._each(Folded, units).replace(flat=flat, end=end)]
 
 
@@ -251,10 +255,11 @@ class GroupLasso(Penalty):
             if layer is None:
                 layers.append(layer := np.zeros(len(units), np.int32))
             layer[group] = label
-        weights = jnp.pad(jnp.asarray(self.strength * self.weights, units.dtype), (1, 0))
+        xp = namespace(units)
+        weights = xp.pad(xp.asarray(self.strength * self.weights, units.dtype), (1, 0))
         fields = {"units": units, "count": len(weights)}
         return [
-            Norms().replace(weights=weights[ids], ids=jnp.asarray(ids), **fields) for ids in layers
+            Norms().replace(weights=weights[ids], ids=xp.asarray(ids), **fields) for ids in layers
         ]
 
 

@@ -7,10 +7,12 @@ diagonal metric d. Every array has one entry for each coefficient, so a subset i
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
+from smoothjax._backend import Array, namespace
 from smoothjax._pytree import Node
+
+# Newton's method on a group's radius needs about five.
+_MAX_NEWTON_STEPS = 50
 
 
 class Term(Node):
@@ -29,6 +31,19 @@ class Term(Node):
     def times(self, factor: Any) -> Self:
         return self.replace(weights=factor * self.weights)
 
+    def behind(self, count: int) -> Self:
+        """The same term, for this many more coefficients in front, which it leaves free."""
+        xp = self.xp
+        longer = jax.tree.map(lambda array: xp.concatenate([array[:count], array]), self)
+        free = [name for name in ("weights", "ids") if name in self.leaves]
+        return longer.replace(
+            **{name: xp.put(getattr(longer, name), slice(count), 0) for name in free}
+        )
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.units)
+
     def _value(self, x: Array) -> Array:
         raise NotImplementedError
 
@@ -44,7 +59,7 @@ class Magnitudes(Term):
 
     def prox(self, v: Array, d: Array) -> Array:
         bound = self.weights * self.units / d
-        return v - jnp.clip(v, -bound, bound)
+        return v - v.clip(-bound, bound)
 
 
 class Squares(Term):
@@ -70,73 +85,73 @@ class Norms(Term):
 
     def _totals(self, values: Array) -> Array:
         """For each coefficient, the sum over its group."""
-        return jax.ops.segment_sum(values, self.ids, self.count)[self.ids]
+        return self.xp.segment_sum(values, self.ids, self.count)[self.ids]
 
     def _value(self, x: Array) -> Array:
-        squares = jax.ops.segment_sum((self.weights * x) ** 2, self.ids, self.count)
-        return (jnp.sqrt(jnp.where(squares > 0, squares, 1)) * (squares > 0)).sum()
+        xp = self.xp
+        squares = xp.segment_sum((self.weights * x) ** 2, self.ids, self.count)
+        return (xp.sqrt(xp.where(squares > 0, squares, 1)) * (squares > 0)).sum()
 
     def _prox(self, v: Array, d: Array) -> Array:
-        w, pull = self.weights, d * v
+        xp, w, pull = self.xp, self.weights, d * v
         square = self._totals(pull**2)
         shrinks = (square > w**2) & (w > 0)
-        size = jnp.sqrt(jnp.where(shrinks, square, 1))
-        shares, w = jnp.where(shrinks, pull / size, 1) ** 2, jnp.where(shrinks, w / size, 0.5)
+        size = xp.sqrt(xp.where(shrinks, square, 1))
+        shares, w = xp.where(shrinks, pull / size, 1) ** 2, xp.where(shrinks, w / size, 0.5)
 
         def newton(t: Array, shares: Array, w: Array, d: Array) -> Array:
             """Towards sum shares / (d t + w)^2 = 1, which in this form is nearly linear in t."""
             inverse = 1 / (d * t + w)
             total = self._totals(shares * inverse**2)
-            step = total * (jnp.sqrt(total) - 1) / self._totals(shares * d * inverse**3)
-            return jnp.maximum(t + jnp.where(shrinks, step, 0), 0)  # rounding, on the very edge
+            step = total * (xp.sqrt(total) - 1) / self._totals(shares * d * inverse**3)
+            return xp.maximum(t + xp.where(shrinks, step, 0), 0)  # rounding, on the very edge
 
-        fixed, eps = jax.lax.stop_gradient((shares, w, d)), jnp.finfo(v.dtype).eps
+        fixed, eps = xp.stop_gradient((shares, w, d)), xp.finfo(v.dtype).eps
         first = (1 - fixed[1]) / self._totals(fixed[0] * fixed[2])
-        t, *_ = jax.lax.while_loop(
-            lambda s: (s[0] - s[1] > eps**0.25 * s[0]).any() & (s[2] < 50),
+        t, *_ = xp.while_loop(
+            lambda s: (s[0] - s[1] > eps**0.25 * s[0]).any() & (s[2] < _MAX_NEWTON_STEPS),
             lambda s: (newton(s[0], *fixed), s[0], s[2] + 1),
-            (first, 0 * first, jnp.int32(0)),
+            (first, 0 * first, xp.int32(0)),
         )
         t = newton(t, shares, w, d)  # it also carries the derivatives
-        return jnp.where(shrinks, pull * t / (d * t + w), jnp.where(self.weights > 0, 0, v))
+        return xp.where(shrinks, pull * t / (d * t + w), xp.where(self.weights > 0, 0, v))
 
 
 class Jumps(Term):
     """The sum of w[j] |x[j] - x[j - 1]|, where w[0] is 0."""
 
     def _value(self, x: Array) -> Array:
-        return self.weights[1:] @ abs(jnp.diff(x))
+        return self.weights[1:] @ abs(x[1:] - x[:-1])
 
     def _prox(self, v: Array, d: Array) -> Array:
         """Guess the sign of each jump, and correct it by the duals of the runs in between."""
+        xp = self.xp
 
         def solve(signs: Array, v: Array, d: Array, w: Array) -> Array:
-            runs, forces = jnp.cumsum((signs != 0) | (w == 0)) - 1, signs * w
-            moments = d * v + jnp.diff(forces, append=0)
-            totals = [
-                jax.ops.segment_sum(x, runs, len(v), indices_are_sorted=True) for x in (moments, d)
-            ]
+            runs, forces = xp.cumsum((signs != 0) | (w == 0)) - 1, signs * w
+            moments = d * v + xp.diff(forces, append=0)
+            totals = [xp.segment_sum(x, runs, len(v)) for x in (moments, d)]
             return totals[0][runs] / totals[1][runs]
 
-        fixed = jax.lax.stop_gradient((v, d, self.weights))
+        fixed = xp.stop_gradient((v, d, self.weights))
 
         def correct(state: tuple[Array, ...]) -> tuple[Array, ...]:
             (v, d, w), (signs, _, rounds) = fixed, state
             z = solve(signs, *fixed)
             pulls = d * (z - v)
-            duals = jnp.cumsum(pulls) - pulls
-            slack = 8 * jnp.finfo(v.dtype).eps * jnp.cumsum(abs(d * v))
-            kept = jnp.where(signs * jnp.diff(z, prepend=0) > 0, signs, 0)
-            opened = jnp.where((abs(duals) > w + slack) & (w > 0), jnp.sign(duals), 0)
-            new = jnp.where(signs != 0, kept, opened)
+            duals = xp.cumsum(pulls) - pulls
+            slack = 8 * xp.finfo(v.dtype).eps * xp.cumsum(abs(d * v))
+            kept = xp.where(signs * xp.diff(z, prepend=0) > 0, signs, 0)
+            opened = xp.where((abs(duals) > w + slack) & (w > 0), xp.sign(duals), 0)
+            new = xp.where(signs != 0, kept, opened)
             return new, (new != signs).any(), rounds + 1
 
         start: Any = (
-            jnp.sign(jnp.diff(fixed[0], prepend=0) * fixed[2]),
-            jnp.array(True),
-            jnp.int32(0),
+            xp.sign(xp.diff(fixed[0], prepend=0) * fixed[2]),
+            xp.bool_(True),
+            xp.int32(0),
         )
-        signs = jax.lax.while_loop(lambda s: s[1] & (s[2] < 100 + len(v)), correct, start)[0]
+        signs = xp.while_loop(lambda s: s[1] & (s[2] < 100 + len(v)), correct, start)[0]
         return solve(signs, v, d, self.weights)
 
 
@@ -149,10 +164,10 @@ class Folded(Term):
 
     def _value(self, x: Array) -> Array:
         w, span = self.weights, self.end - self.flat
-        size = jnp.minimum(abs(x), self.end * w)
-        return (w * size - jnp.maximum(size - self.flat * w, 0) ** 2 / (2 * span)).sum()
+        size = self.xp.minimum(abs(x), self.end * w)
+        return (w * size - self.xp.maximum(size - self.flat * w, 0) ** 2 / (2 * span)).sum()
 
     def slopes(self, x: Array) -> Array:
         """With respect to |x|."""
         w, span = self.weights, self.end - self.flat
-        return self.units * jnp.clip((self.end * w - self.units * abs(x)) / span, 0, w)
+        return self.units * self.xp.clip((self.end * w - self.units * abs(x)) / span, 0, w)

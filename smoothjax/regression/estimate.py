@@ -1,142 +1,120 @@
-"""The compiled part of `fit`: survey the data, solve for each level, and attach derivatives."""
+"""An unpenalised fit: prepare the data, solve for each level, and attach derivatives."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 
-from smoothjax.losses.elementwise import signs
-from smoothjax.losses.objects import BaseLoss, Kinked
+from smoothjax._backend import Array
+from smoothjax._backend.programs import with_chunked_vmap
+from smoothjax.bandwidth.start import Profile
+from smoothjax.bandwidth.window import Window, width_equation
+from smoothjax.data.rows import Data
+from smoothjax.design.prepare import PreparedData, prepare, with_signs
+from smoothjax.losses.base import BaseLoss
+from smoothjax.regression import solve
+from smoothjax.regression.levels import each_level, together
 from smoothjax.regression.result import Fit
-from smoothjax.regression.solve import Options, Solution, may_doubt, settle, solve
-from smoothjax.solvers.data import Data, Rows
-from smoothjax.solvers.driver import in_chunks, program, with_chunked_vmap
-from smoothjax.solvers.implicit import differentiable
-from smoothjax.solvers.status import Status, first_that_holds
-from smoothjax.solvers.survey import Survey, profile, survey
+from smoothjax.regression.solve import Options, Solution
+from smoothjax.regression.ties import rounded
+from smoothjax.solvers.implicit import Minimiser, WidthEquation, differentiable
+from smoothjax.status import BAD_PARAMETER, first_that_holds
+
+# The values that a fit keeps for each row: Newton's method, and the interior point method.
+NEWTON_VECTORS, EXACT_VECTORS = 1, 8
+# Below this many entries, X is in the cache, and the fits of a vmap gain nothing by sharing it.
+SHARED_ENTRIES = 2**13
+# An exact fit moves as one does whose loss is this many roundings wide.
+_SHARP_WIDTH = 4096
+_WIDTH_EQUATION = WidthEquation(Window.terms, width_equation)
 
 
-@program("intercept", "solver", "thorough")
 def estimate(
-    data: Data,
-    loss: BaseLoss,
-    options: Options,
-    solutions: Solution | None,
-    *,
-    intercept: bool,
-    solver: Any,
-    thorough: bool,
-) -> tuple[Fit, Solution, Array]:
-    """The fit, its solutions, and which coefficients have redundant columns.
-
-    Unless `thorough`, a fit may come back `DOUBTFUL`; that program compiles much sooner. A second
-    call, given the `solutions` of the first, completes them.
-    """
-    signed = with_signs(data, loss)
-    search: Any = functools.partial(_search, intercept=intercept, solver=solver, thorough=thorough)
-    if thorough and solutions is None:
+    data: Data, loss: BaseLoss, options: Options, *, intercept: bool, solver: Any
+) -> tuple[Fit, Array]:
+    """The fit, and which coefficients have redundant columns."""
+    xp, loss = data.xp, loss.cast(data.xp, data.y.dtype)
+    search: Any = functools.partial(_search, intercept=intercept, solver=solver)
+    if xp.compiles:
         search = with_chunked_vmap(search, lambda batched: _members(data, loss, batched[0].X))
-    found, solutions = search(data, loss, options, solutions)
-    result = functools.partial(_result, signed, found.on(jax.lax.stop_gradient(signed)))
-    fit = each_level(result, loss, data.y.dtype, solutions, together(data, False))
-    return fit, solutions, found.redundant
+    frame, solutions = search(data, loss, options)
+    result = functools.partial(_result, with_signs(data, loss), frame, solver is None)
+    limit = together(data, EXACT_VECTORS)
+    return each_level(result, xp, loss, solutions, limit=limit), frame.redundant
 
 
 def _search(
-    data: Data,
-    loss: BaseLoss,
-    options: Options,
-    solutions: Solution | None,
-    *,
-    intercept: bool,
-    solver: Any,
-    thorough: bool,
-) -> tuple[Survey, Solution]:
-    found, dtype = prepare(data, loss, intercept), data.y.dtype
-    residuals = profile(found) if isinstance(loss, Kinked) and not loss.takes_labels else None
+    data: Data, loss: BaseLoss, options: Options, *, intercept: bool, solver: Any
+) -> tuple[PreparedData, Solution]:
+    xp, frame = data.xp, prepare(data, loss, intercept)
+    prepared = frame._replace(design=frame.design.in_memory())
+    profile = Profile.of(prepared) if intercept and loss.quantile_level is not None else None
     start = options.start
     if start is not None:
-        start = jnp.broadcast_to(start.astype(dtype), (*loss.shape, found.design.size))
+        start = xp.broadcast_to(start.astype(data.y.dtype), (*loss.shape, prepared.design.size))
 
-    def first(single: BaseLoss, start: Array | None) -> Solution:
-        status = first_that_holds((~single.valid(), Status.BAD_PARAMETER), otherwise=found.status)
-        checked = found._replace(status=status)
-        return solve(checked, residuals, single, options._replace(start=start), solver)
+    def status(single: BaseLoss) -> Array:
+        return first_that_holds(xp, (~single.valid(), BAD_PARAMETER), otherwise=prepared.status)
 
-    def second(single: BaseLoss, solution: Solution) -> Solution:
-        return settle(found, single, options, solution)
+    def smoothly(single: BaseLoss, start: Array | None) -> Any:
+        own = options._replace(start=start)
+        if solver is not None:
+            return solve.by_optax(prepared, profile, single, own, status(single), solver)
+        if loss.exact:
+            return solve.before_exact(prepared, profile, single, status(single))
+        return solve.by_newton(prepared, profile, single, own, status(single))
 
-    if solutions is None:
-        solutions = each_level(first, loss, dtype, start, together(data, loss.exact))
-    if thorough and may_doubt(loss, solver):
-        solutions = each_level(second, loss, dtype, solutions, together(data, True))
-    return found.on(None), solutions
+    def exactly(single: BaseLoss, near: solve.Smoothed | None) -> Solution:
+        return solve.exactly(prepared, single, options, status(single), near)
+
+    limit = together(data, NEWTON_VECTORS)
+    solutions = each_level(smoothly, xp, loss, start, limit=limit, batches=solver is None)
+    if solver is None and (loss.exact or solve.may_need_exact(loss)):
+        solutions = each_level(exactly, xp, loss, solutions, limit=together(data, EXACT_VECTORS))
+    elif solver is None:
+        solutions = solutions.solution
+    return frame.without_data(), solutions
 
 
-def _members(data: Data, loss: BaseLoss, own_X: bool) -> int | None:
+def _members(data: Data, loss: BaseLoss, batched_X: Any) -> int | None:
     """How many fits of a vmap to run together. A CPU gains only from sharing a large X."""
     if jax.default_backend() != "cpu":
         return None
-    return 1 if own_X or data.X.size < 2**13 else together(data, loss.exact)
+    if any(jax.tree.leaves(batched_X)) or data.X.shape[0] * data.X.shape[1] < SHARED_ENTRIES:
+        return 1
+    return together(data, EXACT_VECTORS if loss.exact else NEWTON_VECTORS)
 
 
-def each_level(
-    function: Callable[[Any, Any], Any], loss: BaseLoss, dtype: Any, values: Any, limit: int
-) -> Any:
-    """`function(loss, values)` for one loss. For k losses, its k results, `limit` at a time."""
-    numbers = {name: jnp.asarray(x, dtype) for name, x in loss.numbers().items()}
-    numbers = {name: jnp.broadcast_to(x, loss.shape) for name, x in numbers.items()}
+def _result(
+    data: Data, frame: PreparedData, by_newton: bool, loss: BaseLoss, solution: Solution
+) -> Fit:
+    xp, design, failed = data.xp, frame.design, solution.status >= BAD_PARAMETER
+    params, width = solution.params, solution.width
+    if xp.compiles:
+        design = jax.tree.map(xp.nan_to_num, design)  # a failed fit must not spoil shared gradients
+        params, width = _with_derivatives(data, frame, loss, solution, failed)
+    coefficients = design.coefficients(params)
+    if by_newton and (loss.width is None or loss.exact):
 
-    def one(level: tuple[dict[str, Array], Any]) -> Any:
-        return function(loss.replace(**level[0]), level[1])
+        def through_ties() -> Array:
+            moving = coefficients - xp.stop_gradient(coefficients)
+            return rounded(design, solution.params, frame.slack) + moving
 
-    return in_chunks(one, (numbers, values), limit) if loss.shape else one((numbers, values))
-
-
-def together(data: Data, keeps_rows: bool) -> int:
-    """How many fits should share passes over X. More take memory, and wait for the slowest."""
-    each = 1 + data.X.shape[1] ** 2 + (8 * data.capacity if keeps_rows else 0)
-    return max(min(32, 2**21 // each), 1)
-
-
-def with_signs(data: Data, loss: BaseLoss) -> Data:
-    return data._replace(y=signs(data.y)) if loss.takes_labels else data
-
-
-def prepare(
-    data: Data, loss: BaseLoss, intercept: bool, look: Callable[..., Survey] = survey
-) -> Survey:
-    """Survey the data, with any labels checked and turned into signs."""
-    found = look(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)
-    if not loss.takes_labels:
-        return found
-
-    def kinds(rows: Rows) -> Array:
-        y = jnp.where(rows.weights != 0, rows.y, 1)
-        return jnp.array([jnp.isnan(signs(y)).sum(), (y == 0).sum(), (y == -1).sum()])
-
-    others, zeros, negatives = data.sum(kinds) > 0
-    bad = others | (zeros & negatives)
-    return found._replace(status=first_that_holds((bad, Status.BAD_LABELS), otherwise=found.status))
-
-
-def _result(data: Data, found: Survey, loss: BaseLoss, solution: Solution) -> Fit:
-    design, failed = found.design, solution.status >= Status.BAD_PARAMETER
-    sharp = loss.width is None or loss.exact
+        coefficients = xp.when(solution.sharp, through_ties, coefficients, cheap=True)
     if loss.width is None:
-        loss = loss.with_width(jnp.where(failed, jnp.nan, solution.width))
-    # An exact fit moves as one with a very narrow loss does.
-    bent = loss.with_width(jnp.where(loss.width == 0, 4096 * found.resolution, loss.width))
-    # A failed member of a batch gets a cotangent of 0, which any NaN would carry to shared inputs.
-    frame = jax.tree.map(jnp.nan_to_num, design.on(None))
-    params = frame.coefficients(differentiable(solution.params, frame, data, bent, failed))
-    if sharp:
-        rounded = design.rounded(solution.params, solution.error)
-        rounded += params - jax.lax.stop_gradient(params)
-        params = jnp.where(solution.error > 0, rounded, params)
-    params = jnp.where(failed, jnp.nan, params)
-    gap = solution.gap if loss.exact else None
-    return Fit(params, loss, solution.status, solution.steps, gap, design.intercept)
+        loss = loss.with_width(xp.select(failed, xp.nan * solution.width, width))
+    coefficients = xp.where(failed, xp.nan, coefficients).astype(data.y.dtype, copy=False)
+    return Fit(coefficients, loss, solution.status, solution.steps, solution.gap, design.intercept)
+
+
+def _with_derivatives(
+    data: Data, frame: PreparedData, loss: BaseLoss, solution: Solution, failed: Array
+) -> tuple[Array, Array]:
+    xp, design = data.xp, frame.design
+    width = solution.width if loss.width is None else loss.width
+    bent = xp.where(width == 0, _SHARP_WIDTH * frame.resolution, width)
+    solved = loss.width is None and loss.preset_width(design.effective_rows, design.size) is None
+    found = Minimiser(solution.params, bent, failed, solution.sharp)
+    equation = _WIDTH_EQUATION if solved else None
+    params, bent = differentiable(equation, None, found, design, data, loss.with_width(bent), None)
+    return params, xp.where(width == 0, 0, bent)

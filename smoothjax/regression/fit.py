@@ -1,22 +1,21 @@
-"""`fit`: check what the caller passed, run the compiled estimate, and report how it went."""
+"""`fit`: check what the caller passed, run the estimate, and report how it went."""
 
-import functools
 from typing import Any
 
 import jax
 import numpy as np
 
 from smoothjax._arrays import ArrayLike, is_traced, require
-from smoothjax.losses.objects import BaseLoss, Quantile
+from smoothjax.data.containers import numeric
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.placement import on_host
+from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
-from smoothjax.regression.containers import numeric
 from smoothjax.regression.estimate import estimate
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.penalised import estimate_penalised
-from smoothjax.regression.placement import on_host
 from smoothjax.regression.result import Fit
-from smoothjax.regression.solve import Options, given
-from smoothjax.solvers.status import DOUBTFUL, RankError, Status, warn_unless_converged
+from smoothjax.regression.solve import Options
+from smoothjax.status import RankError, Status, warn_unless_converged
 
 MAX_COEFFICIENTS = 10_000
 DEFAULTS = Options()
@@ -41,7 +40,7 @@ def fit(
 
     It is a pure function, and works under `jax.jit`, `jax.vmap` and `jax.grad`. There, bad values
     give NaN coefficients and a `status` that says why. In a direct call they raise `ValueError`,
-    and a fit that does not converge warns. Derivatives hold an automatic bandwidth constant.
+    and a fit that does not converge warns.
 
     Parameters
     ----------
@@ -78,8 +77,8 @@ def fit(
 
     Returns
     -------
-    A `Fit`. NumPy or data frame input gives NumPy output, computed in float64 whatever JAX's x64
-    flag says, unless X is float32. JAX arrays keep their type and device.
+    A `Fit`. NumPy or data frame input is computed by NumPy, with nothing compiled, in float64
+    unless X is float32. JAX arrays keep their type and device.
 
     Examples
     --------
@@ -113,13 +112,9 @@ def fit_inputs(
         raise ValueError(
             f"X has {size} coefficients; without a penalty the limit is {MAX_COEFFICIENTS}."
         )
-    run = functools.partial(
-        inputs.run, estimate, loss, options, intercept=bool(intercept), solver=solver
-    )
-    traced = inputs.traced or is_traced(loss, options)
-    result, solutions, redundant = run(None, thorough=traced)
-    if not traced and (np.asarray(result.status) == DOUBTFUL).any():
-        result, _, redundant = run(solutions, thorough=True)
+    # An optax optimizer is JAX's own, and quick only in a compiled loop.
+    run = inputs.run if solver is None or inputs.streamed else inputs.run_compiled
+    result, redundant = run(estimate, loss, options, intercept=bool(intercept), solver=solver)
     return _reported(result, inputs, loss, redundant)
 
 
@@ -131,10 +126,8 @@ def penalised_fits(
     strengths: Any,
     solver: Any,
     options: Options,
-    width: Any = np.nan,
-    *,
-    gridded: bool = False,
 ) -> tuple[Fit, Any]:
+    """The fits and their strengths, which are given or else a count for an automatic grid."""
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be one such as sj.L1(0.1), but got {penalty!r}.")
     if solver not in (None, "slin"):
@@ -142,10 +135,17 @@ def penalised_fits(
     if inputs.X.shape[1] == 0:
         raise ValueError("X has no columns to penalise; leave the penalty out.")
     options = _options(inputs, loss, intercept, *options)
-    options = options._replace(tol=given(options.tol, float("nan")))
-    arguments = (loss, penalty, strengths, np.float64(width), options)
-    static: Any = {"intercept": bool(intercept), "use_slin": solver == "slin", "gridded": gridded}
-    result, strengths = inputs.run(estimate_penalised, *arguments, **static)
+    gridded = isinstance(strengths, int)
+    result, strengths = inputs.run(
+        estimate_penalised,
+        loss,
+        penalty,
+        None if gridded else strengths,
+        options,
+        intercept=bool(intercept),
+        use_slin=solver == "slin",
+        grid_size=strengths if gridded else 0,
+    )
     return _reported(result, inputs, loss, None), strengths
 
 
@@ -172,7 +172,7 @@ def _options(
 
 
 def _reported(result: Fit, inputs: Inputs, loss: BaseLoss, redundant: Any) -> Fit:
-    many_levels = isinstance(loss, Quantile) and np.ndim(loss.quantile) == 1
+    many_levels = np.ndim(getattr(loss, "quantile", 0)) == 1
     status = (
         Status.CONVERGED if is_traced(result) else Status(int(np.max(np.asarray(result.status))))
     )

@@ -7,14 +7,15 @@ import numpy as np
 
 from smoothjax._arrays import ArrayLike, as_array, require_nonnegative
 from smoothjax._extras import require_stats
-from smoothjax.losses.objects import BaseLoss
+from smoothjax.data.inputs import Inputs
+from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import L1, Penalty
 from smoothjax.regression.fit import penalised_fits
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
 
 LASSO = L1(1.0)
+GRID_SIZE = 50
 
 
 class Path(Fit):
@@ -87,13 +88,13 @@ def path_of(
     inputs: Inputs, loss: BaseLoss, intercept: bool, penalty: Penalty, strengths: Any, *rest: Any
 ) -> Path:
     if strengths is None or isinstance(strengths, int | np.integer):
-        strengths = np.full(max(50 if strengths is None else strengths, 0), np.nan)
+        strengths = GRID_SIZE if strengths is None else int(strengths)
+        usable = strengths > 0
     else:
         strengths = 1.0 * as_array(strengths)
         require_nonnegative("strengths", strengths)
-    if np.ndim(strengths) != 1 or not len(strengths):
+        usable = np.ndim(strengths) == 1 and len(strengths) > 0
+    if not usable:
         raise ValueError("strengths must be a list that is not empty, or a positive count.")
-    fits, strengths = penalised_fits(
-        inputs, loss, intercept, penalty, strengths, *rest, gridded=True
-    )
+    fits, strengths = penalised_fits(inputs, loss, intercept, penalty, strengths, *rest)
     return Path.from_fields({**vars(fits), "strengths": strengths})

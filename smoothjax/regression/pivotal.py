@@ -2,23 +2,22 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from smoothjax._arrays import ArrayLike, is_traced, require_level
-from smoothjax.regression.containers import matrix
-from smoothjax.regression.inputs import Inputs
-from smoothjax.solvers.data import Data, Rows
-from smoothjax.solvers.driver import in_chunks, program
-from smoothjax.solvers.matrices import product
-from smoothjax.solvers.resample import uniforms
-from smoothjax.solvers.standardised import standardise
+from smoothjax._backend import Array
+from smoothjax.data.containers import matrix
+from smoothjax.data.hashing import seeds_of, uniforms
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.rows import Data
+from smoothjax.design.base import rows_times
+from smoothjax.design.prepare import prepare_penalised
+from smoothjax.losses.objects import Squared
+from smoothjax.regression.levels import together
 
 
 def pivotal_strength(
-    key: Array,
+    key: Array | int,
     X: ArrayLike,
     quantile: float = 0.5,
     *,
@@ -33,7 +32,7 @@ def pivotal_strength(
     At the true coefficients each row is below the fit with probability q, whatever the noise, so
     the gradient can be simulated. This is `factor` times the `confidence` quantile of its largest
     entry: the least strength that keeps noise out. Pass the same `standardize` to the penalty, and
-    double the strength for `Absolute`.
+    double the strength for `Absolute`. `key` is from `jax.random.key`, or an integer seed.
 
     Examples
     --------
@@ -45,7 +44,7 @@ def pivotal_strength(
     require_level("confidence", confidence)
     X = matrix(X)
     inputs = Inputs.of(X, np.zeros(X.shape[0], np.float32), weights)._replace(columns=None)
-    seeds = jax.random.bits(key, (draws, 2), jnp.uint32)
+    seeds = seeds_of(key, draws)
     strength = factor * inputs.run(
         _largest_noise, seeds, quantile, confidence, scaled=bool(standardize)
     )
@@ -54,18 +53,15 @@ def pivotal_strength(
     return strength
 
 
-@program("scaled")
 def _largest_noise(data: Data, seeds: Array, level: Any, confidence: Any, *, scaled: bool) -> Array:
-    design: Any = standardise(data, intercept=True, shift_y=False).design
-    means = design.sum(lambda rows: product(rows.weights, rows.X))
+    xp, design = data.xp, prepare_penalised(data, Squared(), intercept=True).design
+    means, ids = design.moment(xp.ones_like(data.y)), data.ids
+    units = design.spreads / design.deviations if scaled else design.spreads
 
     def largest(seed: Array) -> Array:
-        def block(rows: Rows) -> Array:
-            return product(rows.weights * (level - (uniforms(seed, rows) < level)), rows.X)
+        below = (uniforms(seed, ids, design.dtype) < level).astype(design.dtype)
+        sums = design.moment(level - below)
+        sums -= rows_times(means, sums[:1])  # the intercept takes up the mean slope
+        return abs(rows_times(units, sums))[1:].max(axis=0)
 
-        sums = design.sum(block)  # the intercept takes up the mean slope
-        return abs(
-            (sums - sums[0] * means) * design.spreads / (design.deviations if scaled else 1)
-        )[1:].max()
-
-    return jnp.quantile(in_chunks(largest, seeds, 64), confidence)
+    return xp.quantile(xp.map_together(largest, seeds, together(data, 1), "draws"), confidence)

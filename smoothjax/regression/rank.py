@@ -3,16 +3,15 @@
 from typing import Any
 
 import numpy as np
-from jax import Array
 
-from smoothjax.losses.objects import BaseLoss
+from smoothjax._backend import Array
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.rows import Data
+from smoothjax.design.prepare import prepare
+from smoothjax.losses.base import BaseLoss
 from smoothjax.regression.fit import MAX_COEFFICIENTS, fit_inputs
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.result import Fit
-from smoothjax.solvers.data import Data
-from smoothjax.solvers.driver import program
-from smoothjax.solvers.status import RankError
-from smoothjax.solvers.survey import survey
+from smoothjax.status import RankError
 
 
 def independent_fit(
@@ -28,7 +27,9 @@ def independent_fit(
     except RankError:
         if len(kept) >= MAX_COEFFICIENTS:
             raise
-    redundant, directions = (np.asarray(a) for a in inputs.run(_null_space, intercept=intercept))
+    redundant, directions = (
+        np.asarray(a) for a in inputs.run(_null_space, loss, intercept=intercept)
+    )
     kept = ~redundant[int(intercept) :]
     return fit_inputs(inputs.only(kept), loss, intercept, **options), kept, directions[:, redundant]
 
@@ -47,7 +48,7 @@ def minimum_norm_fit(inputs: Inputs, loss: BaseLoss, intercept: bool, **options:
     )
 
 
-@program("intercept")
-def _null_space(data: Data, *, intercept: bool) -> tuple[Array, Array]:
-    found = survey(data, intercept, shift_y=False)
-    return found.redundant, found.design.uncentred(found.design.basis)
+def _null_space(data: Data, loss: BaseLoss, *, intercept: bool) -> tuple[Array, Array]:
+    prepared = prepare(data, loss, intercept)
+    design = prepared.design
+    return prepared.redundant, design.changes(data.xp.eye(design.size, dtype=design.dtype))

@@ -5,16 +5,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 from smoothjax._arrays import ArrayLike, direct_call, is_traced
 from smoothjax._pytree import Node
-from smoothjax.losses.objects import BaseLoss
-from smoothjax.regression.containers import column_names, matrix
-from smoothjax.regression.placement import padded_sparse
-from smoothjax.solvers.matrices import product
-from smoothjax.solvers.status import Status
-from smoothjax.solvers.streams import Source
+from smoothjax.data.containers import column_names, matrix
+from smoothjax.data.source import Source
+from smoothjax.data.sparse import Padded, is_sparse
+from smoothjax.losses.base import BaseLoss
+from smoothjax.status import Status
 
 
 class Fit(Node):
@@ -92,13 +90,11 @@ class Fit(Node):
             return np.concatenate(
                 [self.predict(piece, rearrange=rearrange) for piece in X.pieces()]
             )
-        if sparse.issparse(X) and is_traced(self):
-            rows = jax.tree.map(jnp.asarray, padded_sparse(X, self.params.dtype, X.shape[0]))
-            lines = product(rows, jnp.moveaxis(self.coef, -1, 0)) + self.intercept[None]
+        if is_sparse(X) and is_traced(self):
+            rows = Padded.of(X, self.params.dtype)
+            lines = rows.apply(jnp.moveaxis(self.coef, -1, 0)) + self.intercept[None]
             return self._ordered(jnp, lines, rearrange)
-        if sparse.issparse(X) or not (
-            isinstance(X, jax.Array) or isinstance(self.params, jax.Array)
-        ):
+        if is_sparse(X) or not (isinstance(X, jax.Array) or isinstance(self.params, jax.Array)):
             lines = X @ np.asarray(self.coef).reshape(self.status.size, X.shape[1]).T
             lines = lines.reshape(-1, *self.status.shape) + np.asarray(self.intercept)
             return self._ordered(np, lines, rearrange)

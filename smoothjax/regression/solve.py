@@ -2,19 +2,36 @@
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
-
-from smoothjax.losses.objects import BaseLoss, Huber, Kinked, Logistic, Loss
-from smoothjax.regression.bandwidth import plan
+from smoothjax._backend import Array
+from smoothjax.bandwidth.start import Profile
+from smoothjax.bandwidth.window import Window, WindowRule, wanted_share
+from smoothjax.design.prepare import PreparedData
+from smoothjax.losses.base import BaseLoss
 from smoothjax.smoothing.kernels import get_kernel
-from smoothjax.solvers import exact, newton, optimizers
-from smoothjax.solvers.driver import when
-from smoothjax.solvers.kept import kept_if_tiny
-from smoothjax.solvers.narrowing import Path
-from smoothjax.solvers.objective import Objective
-from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
-from smoothjax.solvers.survey import Profile, Survey
+from smoothjax.solvers.continuation import Continuation, Toward
+from smoothjax.solvers.exact import ExactProblem, ExactSolution, doubtful_count
+from smoothjax.solvers.first_order import descend
+from smoothjax.solvers.newton import Newton
+from smoothjax.solvers.objective import Limits, Objective
+from smoothjax.status import CONVERGED, MAX_STEPS, RUNNING, SEPARATED, STALLED, first_that_holds
+
+NARROWEST_SHARE = 1e-10
+"""Of the first width. Below it, rows of high leverage are lost to rounding."""
+# A quantile's first width is meant to be twice its root. With none this far below, there are ties.
+_TIED_SHARE = 1 / 100
+_NARROWEST_SLACKS = 8  # and a width must span this many roundings of a residual
+
+# Default tolerances, in standard errors. Each further digit costs a pass or two. They are spent
+# where passes are cheap, and not where the choice of width moves the fit far more than they would.
+_THRIFTY_TOL, _CHEAP_ENTRIES = 5e-3, 1e6
+_TIGHT_TOL, _FLOAT32_TOL = 1e-6, 2e-4
+_TOL_BEFORE_EXACT = 0.05
+_EXACT_TOL, _FLOAT32_EXACT_TOL = 1e-11, 1e-5  # the relative duality gaps that rounding allows
+# The log width is found to this many times the tolerance, as noise alone moves the fit by a
+# quarter of a standard error for each unit of it.
+_WIDTH_TOL = 4
+DEFAULT_STEPS, _STEPS_BEFORE_EXACT, _MAX_OPTAX_STEPS = 500, 150, 10_000
+_SEPARATED_LOSS = 1e-12
 
 
 class Options(NamedTuple):
@@ -30,111 +47,177 @@ class Solution(NamedTuple):
     width: Array
     status: Array
     steps: Array
-    gap: Array
-    error: Array
-    """If the fit is exact but for rounding, the size of that; otherwise 0."""
-
-    @classmethod
-    def of(cls, params: Array, width: Any, status: Array, steps: Any = 0) -> "Solution":
-        zero = jnp.zeros((), params.dtype)
-        return cls(params, zero + width, status, jnp.int32(steps), zero + jnp.nan, zero)
+    sharp: Array
+    """Whether it is the limit of ever narrower losses, which passes through some of the rows."""
+    gap: Array | None = None
 
 
-def solve(
-    found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options, solver: Any = None
-) -> Solution:
-    """The solution, or the status `DOUBTFUL` if it takes `settle` to find it."""
-    if loss.exact and solver is None:
-        return _exact(found, residuals, loss, options)
-    start = None if options.start is None else found.design.params(options.start)
-    if isinstance(loss, Loss) and start is None:  # it may have minima at the outliers
-        found = found._replace(guess=_newton(found, None, Huber(), Options()).params)
-    if solver is None:
-        return _newton(found, residuals, loss, options._replace(start=start))
-    width = _newton(found, residuals, loss, Options()).width if loss.width is None else loss.width
-    tol = 1e-5 if found.guess.dtype == jnp.float64 else 1e-2
-    limits = newton.Limits(
-        given(options.tol, tol), given(options.max_steps, 10_000), found.resolution
-    )
-    objective, start = Objective(found.design, loss.with_width(width)), given(start, found.guess)
-    descent = optimizers.descend(objective, solver, limits, start, found.scale, found.status)
-    return Solution.of(descent.params, width, descent.status, descent.steps)
-
-
-def may_doubt(loss: BaseLoss, solver: Any) -> bool:
-    automatic = isinstance(loss, Kinked) and loss.width is None and not loss.takes_labels
-    return solver is None and (loss.exact or automatic)
-
-
-def settle(found: Survey, loss: BaseLoss, options: Options, solution: Solution) -> Solution:
-    """Replace a doubtful solution with the exact one, from all rows."""
-    problem = _problem(found, loss, options if loss.exact else Options())
-    doubtful = solution.status == DOUBTFUL
-    status = first_that_holds((doubtful, RUNNING), otherwise=Status.CONVERGED)
-    return when(
-        doubtful,
-        lambda: _exactly(found, problem.on_all_rows(solution.params, status), solution.steps),
-        solution,
-    )
-
-
-def _newton(found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options) -> Solution:
-    params, rule = plan(loss, found, residuals, options.start)
-    path = Path(kept_if_tiny(found.design), loss, rule, limits(found, loss, options))
-    state = path.solve(params, found.scale, found.status)
-    separated = (state.inner.point.value < path.limits.goal) & isinstance(loss, Logistic)
-    status = first_that_holds(
-        (separated & (found.status == RUNNING), Status.SEPARATED), otherwise=state.status
-    )
-    solution = Solution.of(path.params(state), state.width, status, state.inner.steps)
-    if loss.width is not None:
-        return solution
-    floored = (state.width <= path.narrowest) & (found.status == RUNNING)
-    if may_doubt(loss, None):
-        # With noise near rounding any width biases the fit. The exact solver also never gets lost.
-        lost = (status == Status.STALLED) | (status == Status.MAX_STEPS) & (
-            options.max_steps is None
-        )
-        return solution._replace(status=jnp.where(floored | lost, DOUBTFUL, status))
-    # Each row past Huber's threshold pulls an otherwise perfect fit by about that much.
-    error = found.slack + 8 * state.width * abs(1 - state.inner.point.curvature)
-    return solution._replace(error=jnp.where(floored & isinstance(loss, Huber), error, 0))
-
-
-def _exact(found: Survey, residuals: Profile | None, loss: BaseLoss, options: Options) -> Solution:
-    problem, count = _problem(found, loss, options), exact.doubtful_count(found.design)
-    if count is None:
-        return _exactly(found, problem.on_all_rows(found.guess, found.status), 0)
-    smoothed = loss.replace(bandwidth=None, kernel=get_kernel("gaussian"))
-    near = _newton(found, residuals, smoothed, Options(tol=0.05))
-    status = jnp.where(near.status == DOUBTFUL, near.status, found.status)
-    return _exactly(found, problem.on_doubtful_rows(near.params, count, status), near.steps)
-
-
-def _problem(found: Survey, loss: BaseLoss, options: Options) -> exact.Problem:
-    tol = given(options.tol, 1e-11 if found.guess.dtype == jnp.float64 else 1e-5)
-    return exact.Problem(found.design, loss, found.scale, found.resolution, tol)
-
-
-def _exactly(found: Survey, result: exact.Result, earlier_steps: Any) -> Solution:
-    solution = Solution.of(result.params, 0, result.status, earlier_steps + result.steps)
-    return solution._replace(gap=result.gap, error=found.slack)
-
-
-def limits(found: Survey, loss: BaseLoss, options: Options) -> newton.Limits:
-    design = found.design
-    # Each further digit costs a pass or two. Spend them where passes are cheap, and not where
-    # the choice of bandwidth moves the fit a hundred times more than they would.
-    thrifty = (loss.width is None) | (design.effective_rows * design.size > 1e6)
-    tol = jnp.where(thrifty, 5e-3, jnp.where(newton.is_small(design), 1e-5, 1e-6))
-    if found.guess.dtype != jnp.float64:
-        tol = jnp.maximum(tol, 2e-4)
-    goal = 1e-12 if loss.takes_labels else -float("inf")  # classes that separate have loss 0
-    steps = 150 if may_doubt(loss, None) else 500
-    return newton.Limits(
-        given(options.tol, tol), given(options.max_steps, steps), found.resolution, goal
-    )
+class Smoothed(NamedTuple):
+    solution: Solution
+    needs_exact: Array
+    """Whether the automatic bandwidth is 0, which only `exactly` can reach."""
+    mass: Array
+    """The share of the rows in the last window, if the width was automatic."""
 
 
 def given(value: Any, default: Any) -> Any:
     return default if value is None else value
+
+
+def goal_for(loss: BaseLoss) -> float | None:
+    """Classes that separate have loss 0."""
+    return _SEPARATED_LOSS if loss.takes_labels else None
+
+
+def may_need_exact(loss: BaseLoss) -> bool:
+    return loss.width is None and loss.quantile_level is not None
+
+
+def by_newton(
+    prepared: PreparedData, profile: Profile | None, loss: BaseLoss, options: Options, status: Array
+) -> Smoothed:
+    """On the host, `loss` and `status` may be a batch. A quantile needs the `profile`."""
+    design, xp = prepared.design, prepared.design.xp
+    zero, newton = (
+        xp.zeros_like(status, dtype=design.dtype),
+        Newton(design, _limits(prepared, loss, options)),
+    )
+    if loss.width is None:
+        loss = loss.with_width(loss.preset_width(design.effective_rows, design.size))
+    params, first = _start(prepared, profile, loss, options, zero)
+    share = _TIED_SHARE if may_need_exact(loss) else NARROWEST_SHARE
+    narrowest = xp.maximum(_NARROWEST_SLACKS * prepared.slack / loss.reach, share * first)
+    rule: Any = None
+    if loss.width is None:
+        share, tol = wanted_share(loss, design.effective_rows, design.size), newton.limits.tol
+        rule = WindowRule.of(share, narrowest, _WIDTH_TOL * tol, tol, checks_bias=True)
+    elif loss.width_name:
+        rule = Toward(xp.maximum(loss.width, narrowest))
+    objective = Objective(loss.with_width(xp.maximum(first, narrowest)))
+    path = Continuation(
+        objective, rule, newton.start(objective, rule, params, prepared.scale, status)
+    )
+    objective, rule, iterate = path.run(
+        newton, "steps", _has_no_root if may_need_exact(loss) else None
+    )
+
+    ended, no = iterate.status, zero != 0
+    if not loss.attains_zero:
+        separated = newton.limits.reached(iterate.point.value) & (status == RUNNING)
+        ended = first_that_holds(xp, (separated, SEPARATED), otherwise=ended)
+    if loss.width is not None:
+        params = newton.solution(objective, iterate)
+        return Smoothed(Solution(params, zero + loss.width, ended, iterate.steps, no), no, zero)
+    # The exact solver never gets lost, so it also takes over from a search that has.
+    lost = (ended == STALLED) | (ended == MAX_STEPS) & (options.max_steps is None)
+    needs_exact = may_need_exact(loss) and (rule.exact | lost) & (status == RUNNING)
+    sharp = not may_need_exact(loss) and rule.exact & (ended == CONVERGED)
+    params = newton.solution(objective, iterate, at_zero=sharp)
+    solution = Solution(params, objective.loss.width, ended, iterate.steps, no | sharp)
+    return Smoothed(solution, no | needs_exact, Window(*iterate.point.watched).mass)
+
+
+def before_exact(
+    prepared: PreparedData, profile: Profile | None, loss: BaseLoss, status: Array
+) -> Smoothed | None:
+    """The smoothed fit that `exactly` starts from, if the rows are so many that it pays."""
+    if doubtful_count(prepared.design) is None:
+        return None
+    smoothed = loss.replace(bandwidth=None, kernel=get_kernel("gaussian"), exact=False)
+    return by_newton(prepared, profile, smoothed, Options(tol=_TOL_BEFORE_EXACT), status)
+
+
+def exactly(
+    prepared: PreparedData, loss: BaseLoss, options: Options, status: Array, near: Smoothed | None
+) -> Solution:
+    """The exact fit; for an automatic bandwidth, only if that `needs_exact`."""
+    xp = prepared.design.xp
+    tol = _EXACT_TOL if prepared.design.dtype == "float64" else _FLOAT32_EXACT_TOL
+    problem = ExactProblem(prepared, loss, given(options.tol, tol) if loss.exact else tol)
+
+    def solution(found: ExactSolution, steps: Any) -> Solution:
+        zero, gap = xp.zeros_like(found.gap), found.gap if loss.exact else None
+        return Solution(found.params, zero, found.status, steps + found.steps, zero == 0, gap)
+
+    if near is None:
+        return solution(problem.on_all_rows(prepared.guess, status), 0)
+    params, steps, tied_share = (
+        near.solution.params,
+        near.solution.steps,
+        near.needs_exact * near.mass,
+    )
+    if loss.exact:
+        return solution(problem.solve(params, status, tied_share), steps)
+
+    def instead() -> Solution:
+        if xp.compiles:  # its small program has no room for ties
+            wanted = first_that_holds(xp, (near.needs_exact, RUNNING), otherwise=CONVERGED)
+            return solution(problem.on_all_rows(params, wanted), steps)
+        return solution(problem.solve(params, status, tied_share), steps)
+
+    return xp.when(near.needs_exact, instead, near.solution)
+
+
+def by_optax(
+    prepared: PreparedData,
+    profile: Profile | None,
+    loss: BaseLoss,
+    options: Options,
+    status: Array,
+    optimizer: Any,
+) -> Solution:
+    design, width = prepared.design, loss.width
+    if width is None:
+        width = by_newton(prepared, profile, loss, Options(), status).solution.width
+    params = _first_params(prepared, loss, options, 0 * prepared.scale)
+    tol = given(options.tol, 1e-5 if design.dtype == "float64" else 1e-2)
+    limits = Limits(tol, given(options.max_steps, _MAX_OPTAX_STEPS), prepared.resolution)
+    objective = Objective(loss.with_width(width))
+    params, steps, status = descend(
+        design, objective, optimizer, limits, params, prepared.scale, status
+    )
+    return Solution(params, 0 * prepared.scale + width, status, steps, design.xp.bool_(False))
+
+
+def _has_no_root(path: Continuation) -> Array:
+    return path.rule.exact
+
+
+def _limits(prepared: PreparedData, loss: BaseLoss, options: Options) -> Limits:
+    design = prepared.design
+    tight = _TIGHT_TOL if design.dtype == "float64" else _FLOAT32_TOL
+    thrifty = loss.width is None or design.data.length * design.size > _CHEAP_ENTRIES
+    tol = given(options.tol, _THRIFTY_TOL if thrifty else tight)
+    steps = given(options.max_steps, _STEPS_BEFORE_EXACT if may_need_exact(loss) else DEFAULT_STEPS)
+    return Limits(tol, steps, prepared.resolution, goal_for(loss))
+
+
+def _start(
+    prepared: PreparedData, profile: Profile | None, loss: BaseLoss, options: Options, zero: Array
+) -> tuple[Array, Array]:
+    """The first params and width.
+
+    The equation of an automatic width may have several roots, and the one wanted is the first below
+    a wide start. So that path never begins at the caller's `start`.
+    """
+    xp = prepared.design.xp
+    if loss.width is None:
+        options = Options()
+    elif options.start is not None:
+        return _first_params(prepared, loss, options, zero), zero + loss.width
+    if profile is not None:
+        params, width = profile.start(prepared, loss, zero)
+    else:
+        params, width = _first_params(prepared, loss, options, zero), zero + prepared.scale
+    return params, width if loss.width is None else xp.maximum(width, loss.width)
+
+
+def _first_params(prepared: PreparedData, loss: BaseLoss, options: Options, zero: Array) -> Array:
+    xp = prepared.design.xp
+    if options.start is not None:
+        return prepared.design.params(options.start)
+    params = prepared.guess
+    if loss.convex_start is not None:
+        convex = loss.convex_start.cast(xp, prepared.design.dtype)
+        params = by_newton(prepared, None, convex, Options(), prepared.status).solution.params
+    return xp.for_batch(params, zero)

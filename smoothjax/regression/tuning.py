@@ -1,28 +1,24 @@
 """Choosing a penalty's strength by cross-validation."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from smoothjax._arrays import ArrayLike
+from smoothjax._backend import Array
+from smoothjax._backend.progress import with_progress
 from smoothjax._extras import require_stats
-from smoothjax.losses.objects import BaseLoss
+from smoothjax.data.containers import cluster_codes
+from smoothjax.data.inputs import Inputs
+from smoothjax.data.rows import Data
+from smoothjax.design.prepare import prepare_penalised
+from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
-from smoothjax.regression.containers import cluster_codes
-from smoothjax.regression.estimate import with_signs
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.path import LASSO, Path, path_of
 from smoothjax.regression.result import Fit
-from smoothjax.regression.solve import Options
-from smoothjax.solvers.data import Data, Rows
-from smoothjax.solvers.driver import program
-from smoothjax.solvers.matrices import product
-from smoothjax.solvers.survey import first_look
+from smoothjax.regression.solve import Options, given
+
+_FOLD_TOL = 1e-3  # a score needs few digits
 
 
 class CrossValidation(NamedTuple):
@@ -104,8 +100,7 @@ def cross_validate(
     seed
         For dealing rows into a number of folds.
 
-    The rest is as in `fit_path`. The folds run side by side, with the grid and the bandwidth that
-    all rows gave.
+    The rest is as in `fit_path`. The folds use the grid and the bandwidth that all rows gave.
 
     Examples
     --------
@@ -134,27 +129,18 @@ def cross_validate(
         None,
         Options(None, tol, max_steps),
     )
-    fitted = path[0].loss
-    options = Options(None, 1e-3 if tol is None else tol, max_steps)  # a score needs few digits
+    fitted, options = path[0].loss, Options(None, given(tol, _FOLD_TOL), max_steps)
+    fitted = fitted.unsmoothed if fitted.piecewise_linear and fitted.width == 0 else fitted
+    grid = np.asarray(path.strengths)
 
-    def score(split: tuple[Any, Any]) -> Any:
-        training = inputs._replace(weights=split[0])
+    def score(training: Any, held_out: Any) -> Any:
         fits = path_of(
-            training,
-            loss,
-            intercept,
-            penalty,
-            np.asarray(path.strengths),
-            None,
-            options,
-            fitted.width,
+            inputs._replace(weights=training), fitted, intercept, penalty, grid, None, options
         )
-        return inputs._replace(weights=split[1]).run(
-            _mean_losses, fitted, fits.params, intercept=bool(intercept)
-        )
+        scored = inputs._replace(weights=held_out)
+        return scored.run(_mean_losses, fitted, fits.params, intercept=bool(intercept))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4, max(2**26 // inputs.X.size, 1))) as pool:
-        fold_losses = np.array(list(pool.map(score, splits)))
+    fold_losses = np.array([score(*split) for split in with_progress(splits, "folds")])
     losses = np.average(fold_losses, axis=0, weights=shares)
     errors = np.sqrt(
         np.average((fold_losses - losses) ** 2, axis=0, weights=shares) / (len(splits) - 1)
@@ -181,15 +167,15 @@ def _splits(folds: Any, weights: Any, seed: int) -> list[tuple[Any, Any]]:
     return [(labels != fold, labels == fold) for fold in range(labels.max() + 1)]
 
 
-@program("intercept")
 def _mean_losses(data: Data, loss: BaseLoss, params: Array, *, intercept: bool) -> Array:
-    design = first_look(with_signs(data, loss), intercept, shift_y=not loss.takes_labels)[0]
-    coefs = jax.vmap(design.recentred)(params.astype(data.y.dtype))
-    loss = (
-        loss.replace(bandwidth=jnp.zeros((), data.y.dtype)) if "bandwidth" in loss.leaves else loss
+    """The unsmoothed mean loss for each row of `params`."""
+    xp, design = data.xp, prepare_penalised(data, loss, intercept).design
+    coefs = design.stored_coef(design.params(params.T.astype(design.dtype)))
+    loss = (loss.replace(bandwidth=0) if "bandwidth" in loss.leaves else loss).cast(
+        xp, design.dtype
     )
 
-    def block(rows: Rows) -> Array:
-        return jax.vmap(lambda coef: rows.weights @ loss(product(rows.X, coef), rows.y))(coefs)
+    def block(X: Any, weights: Array, y: Array) -> Array:
+        return weights @ loss.derivatives(*xp.broadcast_arrays(X.apply(coefs), y[:, None])).value
 
-    return design.sum(block)
+    return design.data.sum(block, design.data.y)

@@ -11,14 +11,14 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from smoothjax.losses.objects import BaseLoss
+from smoothjax.data.inputs import Inputs
+from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
 from smoothjax.regression.fit import fit_inputs
-from smoothjax.regression.inputs import Inputs
 from smoothjax.regression.rank import minimum_norm_fit
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
-from smoothjax.solvers.status import ConvergenceWarning
+from smoothjax.status import ConvergenceWarning
 
 
 class LinearModel(BaseEstimator):

@@ -6,20 +6,38 @@ those of `abs` or `maximum` are not.
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from smoothjax._backend import Array, namespace
 from smoothjax.smoothing.kernels import BaseKernel
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+class Derivatives(NamedTuple):
+    """A function's value, and its first two derivatives."""
+
+    value: Array
+    slope: Array
+    curvature: Array
+
+
 def scaled_tail(kernel: BaseKernel, order: int, distance: Array, bandwidth: Array) -> Array:
     """h^k T_k(distance / h): the tail of order k of the kernel at bandwidth h."""
-    sharpness = 1 / jnp.maximum(bandwidth, 4 * jnp.finfo(bandwidth.dtype).tiny)
+    tail = _scaled_tail if namespace(distance).compiles else _scaled_tail.fun
+    return tail(kernel, order, distance, bandwidth)
+
+
+def _sharpness(xp: Any, bandwidth: Array) -> Array:
+    """1 / h, which stays finite at h = 0."""
+    return 1 / xp.maximum(bandwidth, 4 * xp.finfo(bandwidth.dtype).tiny)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _scaled_tail(kernel: BaseKernel, order: int, distance: Array, bandwidth: Array) -> Array:
+    sharpness = _sharpness(namespace(distance), bandwidth)
     z = distance * sharpness
     if order >= 0:
         return bandwidth**order * kernel.tail(order, z)
@@ -33,7 +51,7 @@ def scaled_tail(kernel: BaseKernel, order: int, distance: Array, bandwidth: Arra
     return jnp.where(bandwidth == 0, 0, tail)
 
 
-@functools.partial(scaled_tail.defjvp, symbolic_zeros=True)
+@functools.partial(_scaled_tail.defjvp, symbolic_zeros=True)
 def _scaled_tail_jvp(kernel: BaseKernel, order: int, primals: Any, tangents: Any) -> Any:
     (distance, bandwidth), (d_distance, d_bandwidth) = primals, tangents
     tail = scaled_tail(kernel, order, distance, bandwidth)
@@ -48,7 +66,8 @@ def _scaled_tail_jvp(kernel: BaseKernel, order: int, primals: Any, tangents: Any
 
 
 def _side(u: Array) -> Array:
-    return jnp.where(u < 0, -jnp.ones_like(u), 1)
+    xp = namespace(u)
+    return xp.where(u < 0, -xp.ones_like(u), 1)
 
 
 def excess(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
@@ -58,17 +77,35 @@ def excess(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
 
 def excess_at(kernel: BaseKernel, u: Array, bandwidth: Array, kink: Array) -> Array:
     """The same for a kink anywhere. One at infinity adds nothing, even to an infinite u."""
-    return excess(kernel, jnp.where(jnp.isinf(kink), kink, u - kink), bandwidth)
+    xp = namespace(u)
+    return excess(kernel, xp.where(xp.isinf(kink), kink, u - kink), bandwidth)
 
 
 def ramp(kernel: BaseKernel, u: Array, bandwidth: Array) -> Array:
     """Smoothed max(u, 0)."""
-    return jnp.where(u < 0, 0, u) + excess(kernel, u, bandwidth)
+    return namespace(u).where(u < 0, 0, u) + excess(kernel, u, bandwidth)
 
 
 def wedge(kernel: BaseKernel, u: Array, bandwidth: Array, left: Any, right: Any) -> Array:
     """Smoothed function through 0 with slope `left` below it and `right` above."""
-    return jnp.where(u < 0, left, right) * u + (right - left) * excess(kernel, u, bandwidth)
+    linear = namespace(u).where(u < 0, left, right) * u
+    return linear + (right - left) * excess(kernel, u, bandwidth)
+
+
+def wedge_derivatives(
+    kernel: BaseKernel, u: Array, bandwidth: Array, left: Any, right: Any
+) -> Derivatives:
+    """Those of `wedge`, from one evaluation of the kernel. They are not for differentiating."""
+    xp = namespace(u)
+    jump, sharpness = right - left, _sharpness(xp, bandwidth)
+    z = abs(u) * sharpness
+    first, survival, density = xp.apply_where(z <= kernel.radius, kernel.tails, z)
+    side = xp.where(xp.signbit(u), left, right).astype(u.dtype, copy=False)
+    return Derivatives(
+        side * u + jump * bandwidth * first,
+        side - jump * xp.copysign(survival, u),
+        jump * sharpness * (bandwidth > 0) * density,
+    )
 
 
 def tube(kernel: BaseKernel, u: Array, bandwidth: Array, epsilon: Array) -> Array:
@@ -78,13 +115,14 @@ def tube(kernel: BaseKernel, u: Array, bandwidth: Array, epsilon: Array) -> Arra
 
 def clipped(kernel: BaseKernel, u: Array, bandwidth: Array, low: Array, high: Array) -> Array:
     """Smoothed min(max(u, low), high). Either bound may be infinite."""
-    exact = jnp.where(u < low, low, jnp.where(u < high, u, high))
+    xp = namespace(u)
+    exact = xp.where(u < low, low, xp.where(u < high, u, high))
     return exact + excess_at(kernel, u, bandwidth, low) - excess_at(kernel, u, bandwidth, high)
 
 
 def plain_huber(u: Array, delta: Array) -> Array:
     size = _side(u) * u
-    core = jnp.where(size < delta, size, delta)
+    core = namespace(u).where(size < delta, size, delta)
     return core * (size - core / 2)
 
 
@@ -93,5 +131,20 @@ def huber(kernel: BaseKernel, u: Array, bandwidth: Array, delta: Array) -> Array
     size = _side(u) * u
     beyond = size - delta
     near = scaled_tail(kernel, 2, _side(beyond) * beyond, bandwidth)
-    near = jnp.where(beyond < 0, (kernel.std * bandwidth) ** 2 / 2 - near, near)
+    near = namespace(u).where(beyond < 0, (kernel.std * bandwidth) ** 2 / 2 - near, near)
     return plain_huber(u, delta) + (near - scaled_tail(kernel, 2, size + delta, bandwidth))
+
+
+def huber_derivatives(
+    kernel: BaseKernel | None, u: Array, bandwidth: Array, delta: Array
+) -> Derivatives:
+    """Those of `huber`, or with no kernel those of `plain_huber`."""
+    xp = namespace(u)
+    if kernel is None:
+        slope = xp.clip(u, -delta, delta)
+        return Derivatives(slope * (u - 0.5 * slope), slope, (slope == u).astype(u.dtype))
+    low, high = (
+        wedge_derivatives(kernel, end - abs(u), bandwidth, 0, 1) for end in (-delta, delta)
+    )
+    slope = clipped(kernel, u, bandwidth, -delta, delta)
+    return Derivatives(huber(kernel, u, bandwidth, delta), slope, high.slope - low.slope)

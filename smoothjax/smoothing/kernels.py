@@ -17,8 +17,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev, legendre
+
+from smoothjax._backend import Array, namespace
 
 Tail = Callable[[int, Array], Array]
 
@@ -34,6 +35,10 @@ class BaseKernel:
     radius: float = field(repr=False)
     """The edge of the support, or the point past which the mass is below float64's rounding."""
 
+    def tails(self, z: Array) -> Sequence[Array]:
+        """T_1, T_0 and T_(-1): what a kink adds to a value, a slope and a curvature."""
+        return [self.tail(order, z) for order in (1, 0, -1)]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return get_kernel, (self.name,)
 
@@ -43,10 +48,13 @@ KernelLike = str | BaseKernel
 
 def _horner(coefficients: Sequence[float], z: Array) -> Array:
     """A polynomial, constant term first. Unlike `jnp.polyval`, it fuses with its neighbours."""
-    total = jnp.full_like(z, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * z + coefficient
-    return total
+    if len(coefficients) == 1:
+        return namespace(z).full_like(z, coefficients[0])
+    total = coefficients[-1] * z
+    for coefficient in coefficients[-2:0:-1]:
+        total += coefficient  # in place, where the array is NumPy's
+        total *= z
+    return total + coefficients[0]
 
 
 def below_density(tail: Tail) -> Tail:
@@ -61,8 +69,9 @@ def below_density(tail: Tail) -> Tail:
 
 
 def _clamp(z: Array, limit: float) -> Array:
-    # `minimum` would halve the derivative at the limit; this form also keeps a NaN.
-    return jnp.where(z > limit, limit, z)
+    xp = namespace(z)
+    # JAX's `minimum` would halve the derivative at the limit; this form also keeps a NaN.
+    return xp.where(z > limit, limit, z) if xp.compiles else xp.minimum(z, limit)
 
 
 # Numerator and denominator of P(V > z) exp(z^2 / 2), fitted by least squares on [0, 39]. The
@@ -96,22 +105,39 @@ def _gaussian_recurrence(order: int, z: Any, density: Any, survival: Any) -> Any
     return survival if order == 0 else first if order == 1 else (survival - z * first) / 2
 
 
+def _is_compiled_float32(z: Array) -> bool:
+    return namespace(z).compiles and z.dtype == np.float32
+
+
+def _normal(z: Array) -> tuple[Array, Array, Array]:
+    """z, clamped where the tails underflow, and the density and survival function there."""
+    z = _clamp(z, 39.0)
+    bell = namespace(z).exp(-0.5 * z * z)
+    survival = bell * (_horner(_MILLS_RATIO[0], z) / _horner(_MILLS_RATIO[1], z))
+    return z, bell * (1 / math.sqrt(2 * math.pi)), survival
+
+
 @below_density
 def _gaussian(order: int, z: Array) -> Array:
-    if order >= 0 and z.dtype == jnp.float32:
+    if order >= 0 and _is_compiled_float32(z):
         # With no exponential or division, XLA recomputes this wherever it is needed instead of
         # storing it, and a loss runs near the speed of memory.
         z = _clamp(z, _FLOAT32_REACH)
         peak, coefficients = _gaussian_root(order)
         taper = (_FLOAT32_REACH - z) * (1 / _FLOAT32_REACH)
         return peak * (taper * _horner(coefficients, z)) ** 4
-    z = _clamp(z, 39.0)
-    bell = jnp.exp(-z * z / 2)
-    density = bell * (1 / math.sqrt(2 * math.pi))
-    if order == -1:
-        return density
-    survival = bell * (_horner(_MILLS_RATIO[0], z) / _horner(_MILLS_RATIO[1], z))
-    return _gaussian_recurrence(order, z, density, survival)
+    z, density, survival = _normal(z)
+    return density if order == -1 else _gaussian_recurrence(order, z, density, survival)
+
+
+class _Gaussian(BaseKernel):
+    """Its three tails share one exponential and one ratio."""
+
+    def tails(self, z: Array) -> Sequence[Array]:
+        if _is_compiled_float32(z):
+            return super().tails(z)
+        z, density, survival = _normal(z)
+        return _gaussian_recurrence(1, z, density, survival), survival, density
 
 
 # T_2 is a dilogarithm. In t = T_1 it is the sum of B_n t^(n+1) / (n+1)!, B_n Bernoulli's numbers.
@@ -121,30 +147,33 @@ _DILOGARITHM = (0.0, *(b / math.factorial(n + 1) for n, b in enumerate(_BERNOULL
 
 @below_density
 def _logistic(order: int, z: Array) -> Array:
-    odds = jnp.exp(-z)
+    xp = namespace(z)
+    odds = xp.exp(-z)
     if order == -1:
         return odds / (1 + odds) ** 2
     if order == 0:
         return odds / (1 + odds)
-    first = jnp.log1p(odds)
+    first = xp.log1p(odds)
     return first if order == 1 else _horner(_DILOGARITHM, first)
 
 
 def _laplace(order: int, z: Array) -> Array:
-    return jnp.exp(-z) / 2
+    return namespace(z).exp(-z) / 2
 
 
 def _polynomial(name: str, *density: float) -> BaseKernel:
     """A kernel on [-1, 1] whose density has these coefficients in the distance to the edge."""
 
+    @functools.cache
     def coefficients(order: int) -> list[Any]:
         curve = Polynomial(density)
         return (curve.integ(order + 1) if order >= 0 else curve.deriv(-1 - order)).coef.tolist()
 
     def tail(order: int, z: Array) -> Array:
-        inside = _horner(coefficients(order), jnp.maximum(1 - z, 0))
+        xp = namespace(z)
+        inside = _horner(coefficients(order), xp.maximum(1 - z, 0))
         # Where the tail jumps at the edge, take the mean of its two sides.
-        return inside * (1 + jnp.sign(1 - z)) / 2 if coefficients(order)[0] else inside
+        return inside * (1 + xp.sign(1 - z)) / 2 if coefficients(order)[0] else inside
 
     return BaseKernel(name, tail, std=math.sqrt(4 * sum(coefficients(2))), radius=1.0)
 
@@ -171,13 +200,14 @@ def _bump_ratio(order: int, degree: int) -> list[Any]:
 
 @below_density
 def _bump(order: int, z: Array) -> Array:
+    xp = namespace(z)
     gap = 1 - _clamp(z, 0.9995) ** 2  # the density has underflowed to 0 by then
-    density = _BUMP_HEIGHT * jnp.exp(-1 / gap)
+    density = _BUMP_HEIGHT * xp.exp(-1 / gap)
     if order == -1:
         return density
     x = 2 * _clamp(z, 1.0) - 1
-    first, *rest = _bump_ratio(order, 14 if z.dtype == jnp.float32 else 28)
-    near = far = jnp.zeros_like(z)
+    first, *rest = _bump_ratio(order, 14 if z.dtype == np.float32 else 28)
+    near = far = xp.zeros_like(z)
     for coefficient in reversed(rest):  # Clenshaw's recurrence
         near, far = coefficient + 2 * x * near - far, near
     return density * gap ** (2 * order + 2) * (first + x * near - far)
@@ -186,7 +216,7 @@ def _bump(order: int, z: Array) -> Array:
 KERNELS = {
     kernel.name: kernel
     for kernel in (
-        BaseKernel("gaussian", _gaussian, std=1.0, radius=8.5),
+        _Gaussian("gaussian", _gaussian, std=1.0, radius=8.5),
         BaseKernel("logistic", _logistic, std=math.pi / math.sqrt(3), radius=37.0),
         BaseKernel("laplace", _laplace, std=math.sqrt(2), radius=37.0),
         BaseKernel("bump", _bump, std=math.sqrt(0.158113636263797), radius=1.0),

@@ -12,6 +12,7 @@ from jax import Array
 from numpy.polynomial import legendre
 
 from smoothjax._arrays import entries, in_float64, require_positive
+from smoothjax._backend import namespace
 from smoothjax.smoothing.kernels import BaseKernel, below_density
 
 _CELLS = 4096
@@ -49,7 +50,7 @@ class Kernel(BaseKernel):
         mass, tables = _tabulate(heights, nodes)
 
         @below_density
-        def tail(order: int, z: Array) -> Array:
+        def tabulated(order: int, z: Array) -> Array:
             if order == -1:
                 inner = np.nextafter(z.dtype.type(edge), z.dtype.type(0))
                 inside = jnp.vectorize(density)(jnp.where(z > inner, inner, z)).astype(z.dtype)
@@ -57,6 +58,11 @@ class Kernel(BaseKernel):
             z = jnp.minimum(z, edge)
             cell = jnp.minimum((jnp.arcsinh(z / core) / pace).astype(jnp.int32), _CELLS - 1)
             return _hermite(nodes, tables[order], -tables[order - 1], cell, z)
+
+        compiled = jax.jit(tabulated, static_argnums=0)
+
+        def tail(order: int, z: Array) -> Array:
+            return namespace(z).by_jax(compiled, order, z)
 
         super().__init__("custom", tail, std=math.sqrt(4 * tables[2][0]), radius=edge)
         self.recipe = functools.partial(Kernel, density, support=support)

@@ -1,148 +1,194 @@
-"""The exact minimiser of a piecewise linear loss, reached through smoothing.
+"""The exact minimiser of a piecewise linear loss, with a certificate.
 
 A smoothed fit tells which side of the exact fit nearly every row is on. The few doubtful rows go
 into a small linear program, the others are merged into two, and a last pass measures the duality
-gap. Only if that fails, as it does when more rows are tied than the small program holds, does the
-interior point method see all rows.
+gap (Portnoy and Koenker). Only if that fails does the interior point method see all rows.
 
 Here a loss is max(r, 0) - share * r for each unit of its jump in slope.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from smoothjax.solvers.data import Rows
-from smoothjax.solvers.design import Design
-from smoothjax.solvers.interior import Program, Solution
-from smoothjax.solvers.kept import Kept, kept_if_tiny
-from smoothjax.solvers.matrices import product
-from smoothjax.solvers.status import DOUBTFUL, RUNNING, Status, first_that_holds
+from smoothjax._backend import Array
+from smoothjax.design.base import Design, Terms
+from smoothjax.design.prepare import PreparedData
+from smoothjax.losses.base import BaseLoss
+from smoothjax.solvers.interior_point import LinearProgram, Optimum
+from smoothjax.status import CONVERGED, RUNNING, STALLED, first_that_holds
+
+# About sqrt(rows * size) rows lie within the error of a smoothed fit. The two floors cover small
+# samples, and the cap keeps the small program in memory.
+_DOUBTFUL_FACTOR, _DOUBTFUL_FOR_EACH, _FEWEST_DOUBTFUL, _MOST_ENTRIES = 1.5, 16, 512, 2**25
+# A window counts a tied row as about half. After a failure, the room grows by this factor.
+_TIED_MARGIN, _GROWTH = 2.5, 3
+# This many random directions estimate a row's leverage to within a factor of two.
+_PROBES = 7
+# Residuals are clipped to this many scales when merged, so that an outlier costs no digits.
+_FAR = 1e3
+# Duals start this far inside their bounds; those of the two merged rows, nearly on them.
+_INSIDE, _MERGED_INSIDE = 0.01, 1e-4
+# The program is solved to this share of the gap allowed. From afar, its loss may be far too high.
+_MARGIN, _MARGIN_FROM_AFAR = 1e-2, 1e-3
+# The gap is itself a sum of rounded residuals.
+_ROUNDINGS = 8
 
 
-class Result(NamedTuple):
+class ExactSolution(NamedTuple):
     params: Array
     gap: Array
     """How far the mean loss can be above its minimum."""
     steps: Array
     status: Array
+    """`RUNNING` for as long as no way has been certified."""
 
 
 def doubtful_count(design: Design) -> int | None:
     """How many rows the small program holds, or None if it would save nothing."""
-    rows = design.data.length
-    count = max(int(1.5 * math.sqrt(rows * design.size)), 16 * design.size, 512)
-    return count if 2 * count < rows and count * design.size <= 2**25 else None
+    rows, size = design.data.length, design.size
+    count = int(_DOUBTFUL_FACTOR * math.sqrt(rows * size))
+    count = max(count, _DOUBTFUL_FOR_EACH * size, _FEWEST_DOUBTFUL)
+    return count if _saves_work(design, count) else None
 
 
-class Problem(NamedTuple):
-    design: Design
-    loss: Any
-    scale: Array
-    resolution: Array
+def _saves_work(design: Design, count: int) -> bool:
+    return 2 * count < design.data.length and count * design.size <= _MOST_ENTRIES
+
+
+def _unsolved(xp: Any, params: Array, status: Array) -> ExactSolution:
+    return ExactSolution(params, xp.zeros_like(params[0]), xp.int32(0), status)
+
+
+class ExactProblem(NamedTuple):
+    prepared: PreparedData
+    loss: BaseLoss
     tol: Array
     """The duality gap, relative to the mean loss."""
 
-    def on_all_rows(self, params: Array, status: Array) -> Result:
-        design = kept_if_tiny(self.design)
-        coef = design.basis @ params
+    def solve(self, params: Array, status: Array, tied_share: Any = 0) -> ExactSolution:
+        """From `params` near the minimiser; or from any, if there is no `doubtful_count`.
 
-        def block(rows: Rows) -> Any:
-            share, residuals = self._share(rows), rows.y - product(rows.X, coef)
-            spread = rows.weights @ jnp.minimum(abs(residuals), self.scale)
-            sums = product(rows.weights * share, rows.X), self._bulk_loss(rows, residuals), spread
-            return sums, jnp.where(rows.weights > 0, share - 0.5, 0)
+        About `tied_share` of the rows lie on the fit. They are all doubtful, so the host makes room
+        for them, and for more after each failure. JAX's shapes are fixed beforehand.
+        """
+        design, xp = self.prepared.design, self.prepared.design.xp
+        found, counts = _unsolved(xp, params, status), [doubtful_count(design)]
+        if not xp.compiles and counts[0]:
+            first = counts[0] + int(_TIED_MARGIN * np.nan_to_num(tied_share) * design.data.length)
+            counts = [first, _GROWTH * first, _GROWTH**2 * first]
+        for count in counts:
+            if count and _saves_work(design, count):
+                attempt = functools.partial(self._on_doubtful, found, count)
+                found = xp.when(found.status == RUNNING, attempt, found, cheap=True)
+        if counts == [None]:
+            return self._on_all_rows(found)
+        return xp.when(found.status == RUNNING, lambda: self._on_all_rows(found), found)
 
-        (target, loss, spread), share = design.sweep(block)
-        # From afar, the loss here may be far above its minimum.
-        program = Program(design, target @ design.basis, self._allowed(loss / 1000) / 100)
-        typical = (spread + self.resolution) / design.data.length
-        found = program.solve(params, jnp.clip(share + 0.5, 0.01, 0.99), typical, status)
-        solved = self._certified(found, found.params, found.gap, loss)
-        status = first_that_holds(
-            (status != RUNNING, status), (solved, Status.CONVERGED), otherwise=Status.STALLED
+    def on_all_rows(self, params: Array, status: Array) -> ExactSolution:
+        """Slower for many rows than `solve`, but a third of the program."""
+        return self._on_all_rows(_unsolved(self.prepared.design.xp, params, status))
+
+    def _on_doubtful(self, start: ExactSolution, count: int) -> ExactSolution:
+        design, xp, scale = self.prepared.design, self.prepared.design.xp, self.prepared.scale
+
+        def sides(residuals: Array) -> list[Array]:
+            above = (residuals >= 0).astype(design.dtype)
+            return [above, 1 - above]
+
+        def tamed(residuals: Array) -> list[Array]:
+            r = xp.clip(residuals, -_FAR * scale, _FAR * scale)
+            return [side * r for side in sides(residuals)]
+
+        def merge(fitted: Array, y: Array) -> Terms:
+            r = y - fitted
+            return Terms([*tamed(r), self._bulk_loss(r, y)], [*sides(r), self._share_at(y)], [r])
+
+        (*sums, loss), (*moments, target), (residuals,) = design.sweep(start.params, merge)
+        # A row of high leverage, such as one of a rare category, changes sides more easily.
+        leverage = 1 + design.leverages(self._probes())
+        doubt = xp.where(
+            design.data.weights > 0, -abs(residuals) / scale / xp.sqrt(leverage), -xp.inf
         )
-        return Result(found.params, self._jump * found.gap, found.steps, status)
-
-    def on_doubtful_rows(self, params: Array, count: int, status: Array) -> Result:
-        """From `params` within a fraction of a standard error of the minimiser."""
-        design, coef, probes = self.design, self.design.basis @ params, self._probes()
-
-        def merge(rows: Rows, residuals: Array) -> Any:
-            """The sums of x and of r over the rows on either side, and of x times its share."""
-            above = jnp.where(residuals < 0, 0, rows.weights)
-            factors = jnp.stack([above, rows.weights - above, rows.weights * self._share(rows)])
-            return product(factors, rows.X), product(factors, residuals)
-
-        def sort(rows: Rows) -> Any:
-            values = product(rows.X, jnp.column_stack([coef, probes]))
-            residuals = rows.y - values[:, 0]
-            # A row of high leverage, such as one of a rare category, changes sides more easily.
-            leverage = jnp.sqrt(1 + sum(column**2 for column in values.T[1:]))
-            doubt = leverage / (abs(residuals) / self.scale + 1e-20)
-            sums = merge(rows, jnp.clip(residuals, -far, far)), self._bulk_loss(rows, residuals)
-            return sums, jnp.where(rows.weights > 0, doubt, 0).astype(jnp.float32)
-
-        far = 1e3 * self.scale
-        (everything, loss), doubt = design.sweep(sort)
-        rows = design.centred(design.data.top(doubt, count))
-        residuals = rows.y - product(rows.X, coef)
-        held = merge(rows, jnp.clip(residuals, -far, far))
-        merged, merged_residuals = jax.tree.map(lambda a, b: (a - b)[:2], everything, held)
-        small = Kept.of(
-            jnp.vstack([design.rotated(rows.X), merged @ design.basis]),
-            jnp.append(residuals, merged_residuals),
-            jnp.append(rows.weights, jnp.ones_like(merged_residuals)),
-            count,
+        Z, weights, held = design.top(doubt, count, residuals)
+        merged = xp.stack(moments) - (weights[None] * xp.stack(sides(held))) @ Z
+        merged_residuals = xp.stack(sums) - xp.stack(tamed(held)) @ weights
+        small = design.replace(data=design.data._replace(shards=None)).storing(
+            xp.concatenate([Z, merged]),
+            xp.concatenate([held, merged_residuals]),
+            xp.concatenate([weights, xp.ones_like(merged_residuals)]),
         )
-        program = Program(small, everything[0][2] @ design.basis, self._allowed(loss) / 100)
-        typical = (rows.weights @ jnp.minimum(abs(residuals), self.scale) + self.resolution) / count
-        share = np.r_[np.full(count, 0.5), 0.9999, 0.0001]
-        found = program.solve(jnp.zeros_like(params), share, typical, status)
-        change = design.basis @ found.params
+        share = np.r_[np.full(count, 0.5), 1 - _MERGED_INSIDE, _MERGED_INSIDE].astype(design.dtype)
+        typical = (weights @ xp.minimum(abs(held), scale) + self.prepared.resolution) / count
+        program = LinearProgram(small, target, _MARGIN * self._allowed(loss), scale)
+        found = program.solve(xp.zeros_like(start.params), share, typical, start.status)
 
-        def misjudged(rows: Rows) -> Array:
-            before = rows.y - product(rows.X, coef)
-            after = before - product(rows.X, change)
-            return rows.weights @ jnp.maximum(jnp.where(before < 0, after, -after), 0)
+        def misjudged(before: Array, change: Array) -> Array:
+            return xp.maximum(xp.where(before < 0, before - change, change - before), 0)
 
         # The merged rows give a lower bound, which is short by just what changed sides in them.
-        gap = found.gap + jnp.maximum(design.sum(misjudged) - misjudged(rows), 0)
-        solved = self._certified(found, params, gap, loss)
+        terms = design.sweep(found.params, lambda dz, _, r: Terms([misjudged(r, dz)]), residuals)
+        short = terms.means[0] - weights @ misjudged(held, Z @ found.params)
+        found = found._replace(
+            params=start.params + found.params, gap=found.gap + xp.maximum(short, 0)
+        )
+        return self._judged(start, found, loss, otherwise=RUNNING)
+
+    def _on_all_rows(self, start: ExactSolution) -> ExactSolution:
+        design, xp, data = self.prepared.design, self.prepared.design.xp, self.prepared.design.data
+        residuals, share = data.y - design.apply(start.params), self._share
+        spread, loss = data.weighted_sums(
+            xp.minimum(abs(residuals), self.prepared.scale), self._bulk_loss(residuals, data.y)
+        )
+        tol = _MARGIN * self._allowed(_MARGIN_FROM_AFAR * loss)
+        inside = xp.where(data.weights > 0, xp.clip(share, _INSIDE, 1 - _INSIDE), 0.5)
+        typical = (spread + self.prepared.resolution) / data.length
+        program = LinearProgram(design, design.moment(share), tol, self.prepared.scale)
+        found = program.solve(start.params, inside, typical, start.status)
+        return self._judged(start, found, loss, otherwise=STALLED)
+
+    def _judged(
+        self, start: ExactSolution, found: Optimum, loss: Array, otherwise: int
+    ) -> ExactSolution:
+        """Converged if the duals are feasible and the gap is small, and else `otherwise`."""
+        xp, eps = self.prepared.design.xp, self.prepared.design.eps
+        allowed = self._allowed(loss) + _ROUNDINGS * eps * xp.sqrt(found.params @ found.params)
+        certified = (found.imbalance <= eps**0.55) & (found.gap <= allowed)
         status = first_that_holds(
-            (status != RUNNING, status), (solved, Status.CONVERGED), otherwise=DOUBTFUL
+            xp, (start.status != RUNNING, start.status), (certified, CONVERGED), otherwise=otherwise
         )
-        return Result(
-            jnp.where(solved, params + found.params, params), self._jump * gap, found.steps, status
-        )
+        params = xp.select(status == RUNNING, start.params, found.params)
+        return ExactSolution(params, self._jump * found.gap, start.steps + found.steps, status)
 
     @property
     def _jump(self) -> Array:
-        low, high = self.loss.slopes_at(jnp.ones_like(self.scale))
+        low, high = self.loss.slopes_at(1.0)
         return high - low
 
-    def _share(self, rows: Rows) -> Array:
-        return -self.loss.slopes_at(rows.y)[0] / self._jump
+    @property
+    def _share(self) -> Array:
+        return self._share_at(self.prepared.design.data.y)
 
-    def _bulk_loss(self, rows: Rows, residuals: Array) -> Array:
+    def _share_at(self, y: Array) -> Array:
+        return self.prepared.design.xp.zeros_like(y) - self.loss.slopes_at(y)[0] / self._jump
+
+    def _bulk_loss(self, residuals: Array, y: Array) -> Array:
         """The loss, with outliers pulled in so that they cannot loosen a relative tolerance."""
-        r = jnp.clip(residuals, -self.scale, self.scale)
-        return rows.weights @ (jnp.maximum(r, 0) - self._share(rows) * r)
+        xp, scale = self.prepared.design.xp, self.prepared.scale
+        r = xp.clip(residuals, -scale, scale)
+        return xp.maximum(r, 0) - self._share_at(y) * r
 
     def _allowed(self, loss: Array) -> Array:
-        return self.tol * loss + 8 * self.resolution
-
-    def _certified(self, found: Solution, params: Array, gap: Array, loss: Array) -> Array:
-        eps = jnp.finfo(gap.dtype).eps
-        allowed = self._allowed(loss) + 8 * eps * jnp.linalg.norm(params)
-        return (found.imbalance <= eps**0.55) & (gap <= allowed)
+        return self.tol * loss + _ROUNDINGS * self.prepared.resolution
 
     def _probes(self) -> Array:
         """A few directions, along which a row's squared length estimates its relative leverage."""
-        basis, count = self.design.basis, min(self.design.size, 7)
-        directions = np.linalg.qr(np.random.default_rng(0).normal(size=(len(basis), count)))[0]
-        return basis @ (directions / math.sqrt(count)).astype(basis.dtype)
+        size, count = self.prepared.design.size, min(self.prepared.design.size, _PROBES)
+        directions = np.linalg.qr(np.sin(np.arange(1, size * count + 1) ** 2.0).reshape(size, -1))[
+            0
+        ]
+        return self.prepared.design.xp.asarray(
+            directions / math.sqrt(count), self.prepared.design.dtype
+        )

@@ -1,135 +1,247 @@
 """A safeguarded Newton method that makes one pass over X for each step.
 
-In the design's basis the Hessian is close to the mean curvature times the identity, and that is
+In an orthonormal design the Hessian is close to the mean curvature times the identity, and that is
 the first model of it. BFGS updates correct the model, and the true Hessian replaces it when that is
 cheap or progress is slow. A bound on the step and backtracking make any start safe.
+
+On the host, all of this also takes a batch; see `smoothjax._backend.host`.
 """
 
-import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array
+from smoothjax._backend import Array
+from smoothjax.design.base import Design
+from smoothjax.solvers.continuation import NARROWING, Review
+from smoothjax.solvers.objective import Limits, Objective, Point
+from smoothjax.status import CONVERGED, MAX_STEPS, NOT_FINITE, RUNNING, STALLED, first_that_holds
 
-from smoothjax.solvers.design import Design
-from smoothjax.solvers.driver import select, when
-from smoothjax.solvers.kept import Kept
-from smoothjax.solvers.matrices import inverse_root
-from smoothjax.solvers.objective import Objective, Point
-from smoothjax.solvers.status import RUNNING, Status, first_that_holds
+# The textbook constants of a line search: Armijo's share, and the ends of a backtracking step.
+_ARMIJO = 1e-4
+_LEAST_RETREAT, _MOST_RETREAT = 0.1, 0.5
+# The next step may be this many times the last: bold enough to cross 1e15 in 17 steps.
+_GROWTH, _GROWTH_AFTER_RETREAT = 8, 2
+# A sum of many terms is off by about this many roundings.
+_ROUNDINGS = 64
+# A gradient within this many standard errors is as small as matters, if rounding allows no less.
+_HARMLESS = 0.1
+
+# Up to this many multiplications, a Hessian costs less than the rest of a step.
+_SMALL_HESSIAN = 2e5
+# The host visits only rows that have curvature. Their Hessian costs no more than a pass while the
+# columns, times `_curved_share`, are fewer than this.
+_CHEAP_HESSIAN = 3
+# A step that leaves this share of the squared gradient is slow. Those get a Hessian at intervals
+# of half the columns, which about doubles their cost, or at most this many steps.
+_SLOW, _LONGEST_WAIT = 0.1, 16
+
+# Below this share of the first width, curvature differs hugely by direction: some directions hold
+# ties, and some a single row. Only the true Hessian, and staying near the path, cope with that.
+_DEEP = 1 / 24
+_LEAST_LEEWAY, _DEEP_LEEWAY = 0.02, 0.05
+# With this many rows for each coefficient in its curved part, the mean loss is nearly quadratic.
+_CROWD = 8
+# On a straight path the width can leap. The error of the leap, in new widths, is its two margins
+# times the distance from the path and the deviation that is left unexplained.
+_LONGEST_LEAP, _DISTANCE_MARGIN, _BEND_MARGIN = 1 / 64, 2, 10
+# The path's tangent is trusted for this many widths; no curved row is further from the fit.
+_TANGENT_REACH = 10
+# A last step that is shorter than this many widths needs no check.
+_SHORT_STEP = 0.1
 
 
-class Limits(NamedTuple):
-    tol: Any
-    """Stop within about this many standard errors of the minimiser."""
-    max_steps: Any
-    resolution: Array
-    """A step shorter than this is lost to rounding."""
-    goal: float = -float("inf")
-    """Stop as well if the mean loss falls below this."""
-
-
-class State(NamedTuple):
+class Iterate(NamedTuple):
     point: Point
     """The last point accepted."""
     move: Array
     """The step to try next."""
-    shape: Array
-    """The inverse Hessian, times `stiffness`."""
-    stiffness: Array
+    inverse_hessian: Array
+    """Times `curvature`, so that it follows a change in the mean curvature at once."""
+    curvature: Array
+    """The mean curvature, or the damping if that is more."""
     radius: Array
-    fresh: Array
-    """Whether the objective has changed since `point`, so that nothing can be compared with it."""
+    """The longest step allowed."""
+    deep_width: Array
+    restarted: Array
+    """Whether the objective has changed since `point`, so that values cannot be compared."""
     accepted: Array
     steps: Array
     status: Array
 
 
-def is_small(design: Design) -> Array:
-    """Whether a Hessian costs so little that every step should have one."""
-    return design.effective_rows * design.size**2 <= 2e5
+class Newton(NamedTuple):
+    design: Design
+    limits: Limits
+    """Its `tol` is a distance from the minimiser, in standard errors."""
+    knows_hessian: bool = False
+    """Whether the first inverse Hessian is so good that another is not worth even a little."""
+
+    def start(
+        self, objective: Objective, rule: Any, params: Array, radius: Array, status: Array
+    ) -> Iterate:
+        xp = self.design.xp
+        point = Point.blank(xp, params, rule)
+        zero = point.value
+        count, yes = xp.zeros_like(zero, dtype="int32"), zero == 0
+        sizes = (zero, zero + radius, zero + _DEEP * objective.loss.width)
+        identity = xp.identity_like(params)
+        return Iterate(point, point.gradient, identity, *sizes, yes, yes, count, count + status)
+
+    def step(self, objective: Objective, rule: Any, old: Iterate) -> Iterate:
+        """One pass over the data, and one over the rows with curvature if a Hessian is due."""
+        design, limits, xp, move = self.design, self.limits, self.design.xp, old.move
+        point, curvatures = objective.at(design, old.point.params + move, rule)
+        before, after = xp.dot(old.point.gradient, move), xp.dot(point.gradient, move)
+        accepted = old.restarted | self._descends(old.point, point, before, after)
+        length, steepness = _norm(xp, move), _norm(xp, point.gradient)
+        deep = objective.loss.width < old.deep_width
+        precise = point.in_standard_errors(design, point.gradient) <= limits.tol
+
+        radius = xp.select(old.accepted, _GROWTH * length, _GROWTH_AFTER_RETREAT * length)
+        least = xp.select(old.restarted, old.radius, _ROUNDINGS * limits.resolution)
+        radius = xp.maximum(radius, least)
+        # Where the loss has no curvature, this damping makes a step as long as the radius.
+        damping = steepness / radius + xp.finfo(design.dtype).tiny ** 0.5
+        curvature = xp.maximum(point.curvature, damping)
+
+        def true_inverse(due: Any, fallback: Array) -> Array:
+            hessian = design.reweighted(objective.weights).gram(curvatures * due)
+            inverse = xp.positive_inverse((hessian + damping * xp.identity_like(move)) / curvature)
+            return xp.select(xp.isfinite(inverse[0, 0]), inverse, fallback)  # unless not convex
+
+        if self.is_small:
+            inverse = true_inverse(accepted, old.inverse_hessian)
+        else:
+            change = (point.gradient - old.point.gradient) / curvature
+            model = _bfgs(xp, old.inverse_hessian, move, change)
+            due = accepted & (deep | (~precise & self._wants_hessian(objective, old, point)))
+            inverse = xp.when(due, lambda: true_inverse(due, model), model)
+
+        direction = xp.matvec(inverse, point.gradient) / -curvature
+        reach = _norm(xp, direction)
+        rounding = limits.resolution + design.eps * _norm(xp, point.params)
+        done = precise | (reach <= rounding) | limits.reached(point.value)
+        stuck = ~accepted & (length <= rounding)
+        status = first_that_holds(
+            xp,
+            (accepted & ~xp.isfinite(steepness), NOT_FINITE),
+            (accepted & done, CONVERGED),
+            (
+                stuck & (point.in_standard_errors(design, old.point.gradient) <= _HARMLESS),
+                CONVERGED,
+            ),
+            (stuck, STALLED),
+            (old.steps + 1 >= limits.max_steps, MAX_STEPS),
+            otherwise=RUNNING,
+        )
+        forward = direction * (radius / xp.maximum(reach, radius))
+        # Back to the root of the slope along the step, by the secant rule.
+        back = move * xp.fmin(xp.fmax(before / (before - after), _LEAST_RETREAT), _MOST_RETREAT)
+        point, move, inverse, curvature, radius = xp.select(
+            accepted,
+            (point, forward, inverse, curvature, radius),
+            (old.point, back, old.inverse_hessian, old.curvature, old.radius),
+        )
+        restarted, steps = accepted & False, old.steps + 1
+        return Iterate(
+            point,
+            move,
+            inverse,
+            curvature,
+            radius,
+            old.deep_width,
+            restarted,
+            accepted,
+            steps,
+            status,
+        )
+
+    @property
+    def is_small(self) -> bool:
+        return self.design.data.length * self.design.size**2 <= _SMALL_HESSIAN
+
+    def review(self, objective: Objective, iterate: Iterate) -> Review:
+        design, xp, point = self.design, self.design.xp, iterate.point
+        width = objective.loss.width * objective.loss.reach
+        solved = (iterate.status == CONVERGED) | (iterate.status == STALLED)
+        distance = ~solved * _norm(xp, iterate.move) / width
+        # The fewer rows hold the fit in place, the closer it must stay to the path.
+        crowd = _curved_share(xp, objective, point) * design.effective_rows / design.size
+        most = xp.select(objective.loss.width < iterate.deep_width, _DEEP_LEEWAY, 1)
+        leeway = xp.minimum(xp.fmax((crowd / _CROWD) ** 2, _LEAST_LEEWAY), most)
+        close = solved | (iterate.accepted & (distance <= leeway) & (iterate.status == RUNNING))
+        if point.drift is None:
+            return Review(point, close, NARROWING, design.size, width**2)
+        explained = xp.dot(point.drift, self.tangent(iterate))
+        unexplained = abs(point.drift_square - explained) / iterate.curvature
+        error = _DISTANCE_MARGIN * distance + _BEND_MARGIN * xp.sqrt(unexplained) / width
+        least_factor = xp.fmin(error + _LONGEST_LEAP, NARROWING)
+        return Review(point, close, least_factor, design.size, unexplained)
+
+    def tangent(self, iterate: Iterate) -> Array:
+        """The move to the minimiser at width 0, were the path straight."""
+        xp = self.design.xp
+        return xp.matvec(iterate.inverse_hessian, iterate.point.drift) / iterate.curvature
+
+    def restart(self, objective: Objective, iterate: Iterate, factor: Array) -> Iterate:
+        xp, point, move, steps = self.design.xp, iterate.point, iterate.move, iterate.steps
+        if point.drift is not None:
+            move = move + (1 - factor) * self._trusted_tangent(objective, iterate)
+            point = point._replace(gradient=point.gradient + (factor - 1) * point.drift)
+        status = first_that_holds(
+            xp, (steps >= self.limits.max_steps, MAX_STEPS), otherwise=RUNNING
+        )
+        return iterate._replace(
+            point=point, move=move, restarted=iterate.restarted | True, status=status
+        )
+
+    def solution(self, objective: Objective, iterate: Iterate, at_zero: Any = False) -> Array:
+        """The best estimate; where `at_zero` holds, of the limit as the width falls to 0."""
+        xp, loss = self.design.xp, objective.loss
+        polish = iterate.accepted & (iterate.status == CONVERGED)
+        if loss.width_name:
+            polish &= _norm(xp, iterate.move) <= _SHORT_STEP * loss.width * loss.reach
+        params = xp.select(polish, iterate.point.params + iterate.move, iterate.point.params)
+        return xp.when(
+            at_zero, lambda: params + self._trusted_tangent(objective, iterate), params, cheap=True
+        )
+
+    def _trusted_tangent(self, objective: Objective, iterate: Iterate) -> Array:
+        xp, tangent = self.design.xp, self.tangent(iterate)
+        trusted = _norm(xp, tangent) < _TANGENT_REACH * objective.loss.width * objective.loss.reach
+        return xp.select(trusted, tangent, xp.zeros_like(tangent))
+
+    def _descends(self, old: Point, new: Point, before: Array, after: Array) -> Array:
+        """Armijo's test; and where rounding hides the change in value, the same test by slopes."""
+        xp, change = self.design.xp, new.value - old.value
+        rounding = _ROUNDINGS * self.design.eps * abs(old.value)
+        hidden = abs(change) <= rounding + self.limits.resolution * xp.sqrt(old.slope_square)
+        return xp.select(hidden, (before + after) / 2, change) <= _ARMIJO * before
+
+    def _wants_hessian(self, objective: Objective, old: Iterate, new: Point) -> Array:
+        xp, size = self.design.xp, self.design.size
+        squares = [xp.dot(point.gradient, point.gradient) for point in (new, old.point)]
+        slow = ~old.accepted | ((squares[0] > _SLOW * squares[1]) & (old.steps > 0))
+        # All members of a vmap take their turn on the same steps, so they share the cost.
+        wanted = slow & ((old.steps + 1) % min(max(size // 2, 1), _LONGEST_WAIT) == 0)
+        if xp.compiles or self.knows_hessian or not objective.loss.piecewise_linear:
+            return wanted
+        return wanted | (_curved_share(xp, objective, new) * size <= _CHEAP_HESSIAN)
 
 
-def init(objective: Objective, params: Array, radius: Array, status: Array) -> State:
-    zero = jnp.zeros_like(radius)
-    watched = jax.tree.map(lambda _: zero, jax.eval_shape(objective.watch, params, params))
-    point = Point(params, zero, jnp.zeros_like(params), zero, zero, watched)
-    shape, yes = jnp.eye(len(params), dtype=params.dtype), jnp.array(True)
-    return State(point, point.gradient, shape, zero, radius, yes, yes, jnp.int32(0), status)
+def _norm(xp: Any, vector: Array) -> Array:
+    return xp.sqrt(xp.dot(vector, vector))
 
 
-def step(objective: Objective, limits: Limits, state: State, careful: Any = False) -> State:
-    """One pass over the data; and another for the Hessian, if it is due or `careful` is set."""
-    old, move = state.point, state.move
-    new = objective.at(old.params + move)
-    length, steps = jnp.sqrt(move @ move), state.steps + 1
-    before, after = old.gradient @ move, new.gradient @ move
-    accepted = state.fresh | _descends(old, new, before, after, limits.resolution)
-
-    radius = jnp.where(state.accepted, 8, 2) * length
-    radius = jnp.where(state.fresh, jnp.maximum(state.radius, radius), radius)
-    radius = jnp.maximum(radius, 64 * limits.resolution)
-    size = jnp.sqrt(new.gradient @ new.gradient)
-    damping = size / radius + jnp.finfo(size.dtype).tiny ** 0.5
-    stiffness = jnp.maximum(new.curvature, damping)
-    shape = stiffness * _bfgs(
-        state.shape / stiffness, move, new.gradient - old.gradient, state.fresh
-    )
-
-    precise = new.score(objective.design) <= limits.tol
-    slow = ~state.accepted | (size * size > 0.1 * (old.gradient @ old.gradient)) & ~state.fresh
-    # All members of a batch take their turn on the same steps, so they share the cost.
-    turn = steps % min(max(objective.design.size // 2, 1), 16) == 0
-    due = careful | is_small(objective.design) | (slow & turn & ~precise)
-    refresh = due & accepted & (state.status == RUNNING)
-    invert = functools.partial(_invert, objective, new, damping, stiffness, shape)
-    # Outside a branch, the Hessian of a tiny problem shares the work of the pass before it.
-    tiny = isinstance(objective.design, Kept)
-    shape = select(refresh, invert(), shape) if tiny else when(refresh, invert, shape)
-
-    direction = -(shape @ new.gradient) / stiffness
-    reach = jnp.sqrt(direction @ direction)
-    forward = direction * jnp.minimum(1, radius / reach)
-    # The root of the slope along the step, by the secant rule, kept away from both ends.
-    back = move * jnp.clip(jnp.nan_to_num(before / (before - after)), 0.1, 0.5)
-    floor = limits.resolution + jnp.finfo(size.dtype).eps * jnp.sqrt(new.params @ new.params)
-    stuck = ~accepted & (length <= floor)
-    status = first_that_holds(
-        (accepted & ~jnp.isfinite(size), Status.NOT_FINITE),
-        (accepted & (precise | (reach <= floor) | (new.value < limits.goal)), Status.CONVERGED),
-        (stuck & (old.score(objective.design) <= 0.1), Status.CONVERGED),
-        (stuck, Status.STALLED),
-        (steps >= limits.max_steps, Status.MAX_STEPS),
-        otherwise=RUNNING,
-    )
-    kept = (old, back, state.shape, state.stiffness, state.radius)
-    chosen = select(accepted, (new, forward, shape, stiffness, radius), kept)
-    return State(*chosen, jnp.array(False), accepted, steps, status)
+def _curved_share(xp: Any, objective: Objective, point: Point) -> Array:
+    """About what share of the rows lies within a width of the fit."""
+    loss = objective.loss
+    return point.curvature * loss.width * loss.reach / xp.sqrt(point.slope_square)
 
 
-def _descends(old: Point, new: Point, before: Array, after: Array, resolution: Array) -> Array:
-    """Armijo's test; and where rounding hides the change in value, the same test by slopes."""
-    change = new.value - old.value
-    rounding = 64 * jnp.finfo(change.dtype).eps * abs(old.value)
-    hidden = abs(change) <= rounding + resolution * jnp.sqrt(old.slope_square)
-    return jnp.where(hidden, (before + after) / 2, change) <= 1e-4 * before
-
-
-def _bfgs(inverse: Array, move: Array, change: Array, skip: Array) -> Array:
+def _bfgs(xp: Any, inverse: Array, move: Array, change: Array) -> Array:
     """Update an inverse Hessian so that it maps the `change` in the gradient to `move`."""
-    image, product = inverse @ change, move @ change
-    usable = ~skip & (product > 1e-4 * jnp.sqrt(move @ move) * jnp.sqrt(change @ change))
-    unit = move / jnp.where(usable, product, 1)
-    half = jnp.outer(unit, (product + change @ image) / 2 * unit - image)
-    return jnp.where(usable, inverse + half + half.T, inverse)
-
-
-def _invert(
-    objective: Objective, point: Point, damping: Array, stiffness: Array, fallback: Array
-) -> Array:
-    """The damped Hessian's shape, or `fallback` where the loss is not convex."""
-    identity = jnp.eye(len(fallback), dtype=fallback.dtype)
-    hessian = (objective.hessian(point.params) + damping * identity) / stiffness
-    root = inverse_root(hessian)
-    return jnp.where(jnp.isfinite(root[-1, -1]), root @ root.T, fallback)
+    image, product = xp.matvec(inverse, change), xp.dot(move, change)
+    usable = product > _ARMIJO * _norm(xp, move) * _norm(xp, change)
+    unit = move / xp.select(usable, product, 1)
+    other = (product + xp.dot(change, image)) / 2 * unit - image
+    return xp.select(usable, inverse + xp.outer(unit, other) + xp.outer(other, unit), inverse)

@@ -1,13 +1,23 @@
-"""A loss and a design together: the mean loss and its derivatives at given params."""
+"""The mean loss over a design, and its derivatives at given params."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array
+from smoothjax._backend import Array
+from smoothjax.design.base import Design, Terms
+from smoothjax.losses.base import BaseLoss
 
-from smoothjax._arrays import derivative
-from smoothjax.solvers.design import Design
+
+class Limits(NamedTuple):
+    tol: Any
+    """Each solver says what this bounds."""
+    max_steps: Any
+    resolution: Array
+    """A step shorter than this is lost to rounding."""
+    goal: float | None = None
+    """Stop as well if the objective falls below this."""
+
+    def reached(self, value: Array) -> Any:
+        return self.goal is not None and value < self.goal
 
 
 class Point(NamedTuple):
@@ -18,48 +28,67 @@ class Point(NamedTuple):
     gradient: Array
     slope_square: Array
     curvature: Array
-    watched: Any
+    drift: Array | None = None
+    """Of z times the residual times the curvature: the gradient's derivative in the log width."""
+    drift_square: Array | None = None
+    """Of the squared residual times the curvature."""
+    watched: tuple[Array, ...] = ()
+    """Of whatever a continuation's rule asked for."""
 
-    def score(self, design: Design) -> Array:
-        """The length of the gradient, in units of its sampling noise.
+    @classmethod
+    def blank(cls, xp: Any, params: Array, rule: Any = None) -> "Point":
+        """With the shapes that `Objective.at` gives, for a loop to start from."""
+        zeros = xp.zeros_like(params)
+        zero = zeros[0]
+        point = cls(
+            params, zero, zeros, zero, zero, watched=(zero,) * (rule.watches if rule else 0)
+        )
+        return (
+            point._replace(drift=zeros, drift_square=zero) if rule and rule.needs_drift else point
+        )
 
-        It is about each coefficient's distance from the minimiser, in standard errors.
-        """
-        square = design.effective_rows / design.size * (self.gradient @ self.gradient)
-        return jnp.sqrt(square / jnp.maximum(self.slope_square, jnp.finfo(square.dtype).tiny))
+    def in_standard_errors(self, design: Design, gradient: Array) -> Array:
+        """About how far each coefficient would move to cancel this much gradient."""
+        xp = design.xp
+        square = design.effective_rows / design.size * xp.dot(gradient, gradient)
+        return xp.sqrt(square / (self.slope_square + xp.finfo(design.dtype).tiny))
 
 
 class Objective(NamedTuple):
-    design: Design
-    loss: Any
-    """A `RowFunction`."""
-    watch: Callable[[Array, Array], Any] = lambda predictions, targets: ()
-    """Further values to average in each pass, at no cost in memory traffic."""
-    typical: tuple[Array, Array] | None = None
-    """A mean squared slope and curvature to assume. A pass then finds only the gradient, at half
-    the cost, and steps are judged by their slopes."""
+    """What may differ between problems that share a design."""
 
-    def at(self, params: Array) -> Point:
-        if self.typical is not None:
-            return Point(
-                params, jnp.zeros_like(params[0]), self.gradient(params), *self.typical, ()
-            )
+    loss: BaseLoss
+    weights: Array | None = None
+    """In place of the design's own, as in a bootstrap draw."""
+    shifts: Array | None = None
+    """An amount to take from each row's prediction, as the method of multipliers does."""
 
-        def terms(x: Array, y: Array) -> Any:
-            slope = derivative(self.loss)(x, y)
-            value, curvature = self.loss(x, y), derivative(derivative(self.loss))(x, y)
-            return slope, (value, slope * slope, curvature, self.watch(x, y))
+    def with_width(self, width: Array) -> "Objective":
+        return Objective(self.loss.with_width(width), *self[1:])
 
-        gradient, (value, *rest) = self.design.means(params, terms)
-        if (ridge := self.design.ridge) is not None:
-            value, gradient = value + params @ ridge @ params / 2, gradient + ridge @ params
-        return Point(params, value, gradient, *rest)
+    def at(self, design: Design, params: Array, rule: Any = None) -> tuple[Point, Array]:
+        """The point, with what `rule` needs of it, and the curvature of each row."""
+        needs_drift = bool(rule and rule.needs_drift)
 
-    def gradient(self, params: Array) -> Array:
-        gradient = self.design.means(params, lambda x, y: (derivative(self.loss)(x, y), ()))[0]
-        return gradient if self.design.ridge is None else gradient + self.design.ridge @ params
+        def terms(fitted: Array, y: Array, *shifts: Array) -> Terms:
+            fitted = fitted - shifts[0] if shifts else fitted
+            value, slope, curvature = self.loss.derivatives(fitted, y)
+            means, moments = [value, slope * slope, curvature], [slope]
+            if rule and (needs_drift or rule.watches):
+                residuals = y - fitted
+                if needs_drift:
+                    moments.append(residuals * curvature)
+                    means.append(residuals * moments[1])
+                means += rule.watch(self.loss, residuals)
+            return Terms(means, moments, [curvature])
 
-    def hessian(self, params: Array) -> Array:
-        return self.design.with_ridge(
-            self.design.mean_gram(params, derivative(derivative(self.loss)))
+        shifts = () if self.shifts is None else (self.shifts,)
+        means, moments, (curvatures,) = design.reweighted(self.weights).sweep(
+            params, terms, *shifts
         )
+        value, slope_square, curvature, *watched = means
+        drift, drift_square = (moments[1], watched.pop(0)) if needs_drift else (None, None)
+        point = Point(
+            params, value, moments[0], slope_square, curvature, drift, drift_square, tuple(watched)
+        )
+        return point, curvatures

@@ -150,10 +150,14 @@ def test_predict_refuses_reordered_columns():
         sj.fit(frame, Y, sj.Quantile(0.8)).predict(frame[["b", "a"]])
 
 
-def test_levels_and_row_counts_share_compiled_programs(compilations):
+def test_compilations_do_not_pile_up(compilations):
     big_X, big_y = heavy_tailed(600, 3)
     for rows in range(100, 600):
         sj.fit(big_X[:rows], big_y[:rows], sj.Quantile(rows / 700))
+    assert not compilations
+    arrays = jax.device_put((X, Y))
+    for rows in range(100, 600):
+        sj.fit(*arrays, sj.Quantile(rows / 700, rows / 1000))
     assert 1 <= len(compilations) <= 3
 
 

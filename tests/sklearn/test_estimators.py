@@ -66,13 +66,13 @@ def test_a_parallel_search_over_a_pipeline_with_names():
     assert_allclose(best.predict(frame), search.predict(frame))
 
 
-def test_new_levels_penalties_and_row_counts_share_one_compilation(compilations):
+def test_new_levels_penalties_and_row_counts_compile_nothing(compilations):
     wide, y = heavy_tailed(250, 7)
     for i in range(500):
         QuantileRegressor(quantile=0.1 + i / 700, alpha=0.01 + i / 1e4).fit(
             wide[i % 99 :], y[i % 99 :]
         )
-    assert len(compilations) == 1
+    assert not compilations
 
 
 def test_weights_that_sum_to_one_count_every_row():

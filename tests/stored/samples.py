@@ -20,7 +20,7 @@ from smoothjax.formula import Results, quantreg, rlm
 ROWS = np.arange(120)
 X = np.column_stack([np.sin(ROWS), np.cos(ROWS**2), ROWS / 60])
 Y = 1 + X @ [2, -1, 0] + np.tan(1.4 * np.sin(ROWS**3)) / 3
-LABELS, WEIGHTS = Y > 1 + X[:, 2] * np.cos(7 * ROWS), 1.0 + ROWS % 3
+LABELS, WEIGHTS = 1 + X[:, 2] * np.cos(7 * ROWS) < Y, 1.0 + ROWS % 3
 FRAME = pd.DataFrame(X, columns=list("abc")).assign(
     y=Y, w=WEIGHTS, g=np.array(list("pqrs"))[ROWS % 4], firm=ROWS // 6
 )

@@ -1,0 +1,1 @@
+"""Automatic widths: one equation, solved with or without a penalty."""

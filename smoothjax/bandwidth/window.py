@@ -1,0 +1,185 @@
+"""The automatic bandwidth or Huber threshold: the width at which a window holds a given share.
+
+The residuals are seen through a Gaussian window, whose deviation s is in proportion to the width:
+
+    mass = mean of exp(-z^2 / 2),    z = residual / s
+
+That has no units, ignores outliers and row order, and comes free with each pass over the data. The
+width solves
+
+    share(width, fit at that width) = the share that the loss asks for,
+
+where the share is the mass with two corrections; see `Window`. For a quantile, the share asked for
+is halved for as long as the fit still moves with the width. Ties keep a window full however narrow
+it is. The equation then has no root but 0, and the fit is the exact one.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from smoothjax._backend import Array, namespace
+from smoothjax.losses.base import BaseLoss, rate
+from smoothjax.solvers.continuation import Review
+from smoothjax.solvers.objective import Objective
+
+# Beyond this many deviations the window is empty to rounding, and `exp` would slow down.
+_EDGE = 9.0
+# The window follows the bulk of the residuals this far: to the normal quantile of level 0.001.
+_FURTHEST_CENTRE = 3.0
+# With nearly as many coefficients as rows, the correction for them would divide by 0.
+_MOST_COEFFICIENTS_PER_ROW = 0.9
+
+MOST_RATE = 0.16
+"""Smoothing moves each coefficient by about sqrt(rate) / 2 standard errors, through noise alone.
+This keeps a small sample within a fifth of one of its exact fit."""
+
+# The variance of the drift without bias, in squared standard errors, is this times the mass over
+# q (1 - q): the integral of (z phi(z))^2, over sqrt(2 pi).
+_DRIFT_NOISE = 1 / (4 * math.pi * math.sqrt(2))
+# Bias is half of the drift, so this sum of squares allows a bias of a fifth of a standard error.
+_HARMLESS_DRIFT = 0.15
+# Bias is judged once the width is within this share of the root.
+_NEAR_ROOT = 0.15
+# A biased window that is left with fewer rows than this gives way to the exact fit.
+_FEWEST_ROWS = 0.5
+
+# A window is stuck if its mass falls more slowly than this power of its width. Within this factor
+# of the narrowest width, that ends the search, as Newton's method only crawls from there on.
+_STUCK, _SUSPECT = 0.5, 30
+
+_WIDENING = 2
+"""The most by which one step widens. A loss that is too wide is slower to leave than to enter."""
+_BOUND_GROWTH = 1.2  # as in Rprop: less than the halving, so that a cycle dies out
+
+
+class Window(NamedTuple):
+    """The means of w, w^2, z w and z^2 w, for w = exp(-z^2 / 2)."""
+
+    mass: Array
+    square: Array
+    first: Array
+    second: Array
+
+    @staticmethod
+    def terms(loss: BaseLoss, residuals: Array) -> list[Array]:
+        xp = namespace(residuals)
+        z = (residuals * (1 / (loss.width * loss.window_scale))).clip(-_EDGE, _EDGE)
+        squares = z * z
+        w = xp.exp(-0.5 * squares)
+        return [w, w * w, z * w, squares * w]
+
+    def shares(self, xp: Any, coefficients_per_row: Array) -> tuple[Array, Array]:
+        """What the window holds, and how much of that the fit has pulled in. The rest is its share.
+
+        The window is centred on the residuals in it, as a tail level or outliers on one side put
+        the fit off their middle. And each coefficient pulls one row towards the fit, as in the
+        degrees of freedom of least squares.
+        """
+        ratio = xp.minimum(coefficients_per_row, _MOST_COEFFICIENTS_PER_ROW)
+        centre = xp.minimum(abs(self.first) / self.mass, _FURTHEST_CENTRE)
+        factor = xp.exp(centre**2 / 2) / (1 - ratio)
+        return factor * self.mass, factor * ratio * self.square / self.mass
+
+    @property
+    def variance(self) -> Array:
+        """Of z in the window. It is the derivative of the log mass in the log width."""
+        return abs(self.second / self.mass - (self.first / self.mass) ** 2)
+
+
+def wanted_share(loss: BaseLoss, rows: Array, size: Any, most_rate: float = MOST_RATE) -> Array:
+    """Before any halving."""
+    return loss.window_share(namespace(rows).minimum(rate(rows, size), most_rate))
+
+
+def width_equation(design: Any, loss: BaseLoss, means: Any) -> Array:
+    """What stays constant at an automatic width, while the data or the level change a little."""
+    held, pulled = Window(*means).shares(design.xp, design.size / design.effective_rows)
+    return (held - pulled) / wanted_share(loss, design.effective_rows, design.size)
+
+
+class WindowRule(NamedTuple):
+    """A continuation's rule that solves the equation by Newton's method in the log width."""
+
+    share: Array
+    narrowest: Array
+    """The root is not looked for below this."""
+    tol: Array
+    """Of the log width."""
+    drift_tol: Array
+    """In standard errors, of the move in the fit that the rest of the way would make."""
+    checks_bias: Array
+    exact: Array
+    """Whether the search has ended without a root, so that the exact fit is wanted."""
+    last_step: Array
+    bound: Array
+    """On the next step. It halves with each change of direction, which ends any cycle."""
+
+    @property
+    def needs_drift(self) -> bool:
+        return True
+
+    @property
+    def watches(self) -> int:
+        return len(Window._fields)
+
+    @classmethod
+    def of(
+        cls, share: Array, narrowest: Array, tol: Any, drift_tol: Any, checks_bias: Any
+    ) -> "WindowRule":
+        """For a batch of the shape of `narrowest`."""
+        zero = namespace(narrowest).zeros_like(narrowest)
+        settings = (
+            zero + share,
+            narrowest,
+            zero + tol,
+            zero + drift_tol,
+            (zero == 0) & checks_bias,
+        )
+        return cls(*settings, exact=zero != 0, last_step=zero, bound=zero + math.inf)
+
+    def watch(self, loss: BaseLoss, residuals: Array) -> list[Array]:
+        return Window.terms(loss, residuals)
+
+    def is_rough(self, objective: Objective) -> Any:
+        return True
+
+    def propose(self, solver: Any, objective: Objective, review: Review) -> tuple[Any, ...]:
+        design, loss, point = solver.design, objective.loss, review.point
+        xp, rows, window = design.xp, design.effective_rows, Window(*point.watched)
+        held, pulled = window.shares(xp, review.free / rows)
+        # Where the fit can follow the rows in the window, narrowing it sheds none of them.
+        unexplained = review.unexplained / (loss.width * loss.window_scale) ** 2
+        elasticity = xp.minimum(window.variance, unexplained) + design.eps
+        step = xp.log((self.share + pulled) / held) / elasticity
+        drift = point.in_standard_errors(design, point.drift)
+
+        share, exact, bound, last_step = self.share, self.exact, self.bound, self.last_step
+        if loss.quantile_level is not None:
+            near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
+            biased = near & _is_biased(loss, design.size, drift, window.mass)
+            share, bound, last_step = xp.select(
+                biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
+            )
+            exact = exact | (biased & (share * rows < _FEWEST_ROWS))
+            step = xp.log((share + pulled) / held) / elasticity
+            # A window that stays full as it narrows holds ties, which only the exact fit honours.
+            stuck = (elasticity < _STUCK) & (held > 2 * (share + pulled))
+            exact = exact | (stuck & (loss.width < _SUSPECT * self.narrowest))
+
+        step = xp.minimum(xp.maximum(step, xp.log(review.least_factor)), math.log(_WIDENING))
+        halved = xp.minimum(bound, xp.maximum(abs(step), abs(last_step))) / 2
+        bound = xp.select(step * last_step < 0, halved, _BOUND_GROWTH * bound)
+        step = xp.minimum(xp.maximum(step, -bound), bound)
+        solved = (abs(step) <= self.tol) & (abs(step) * drift <= self.drift_tol)
+        step = xp.select(solved | exact, 0 * step, step)
+        width = xp.maximum(loss.width * xp.exp(step), self.narrowest).astype(design.dtype)
+        exact = exact | (width <= self.narrowest)
+        rule = self._replace(share=share, exact=exact, last_step=step, bound=bound)
+        return objective.with_width(width), rule, width == loss.width
+
+
+def _is_biased(loss: BaseLoss, size: int, drift: Array, mass: Array) -> Array:
+    """Whether the fit moves with the width by more than three deviations of the noise in that."""
+    level = loss.quantile_level
+    noise = _DRIFT_NOISE * mass / (level * (1 - level)) * (1 + 3 * math.sqrt(2 / size))
+    return drift**2 > _HARMLESS_DRIFT / size + noise

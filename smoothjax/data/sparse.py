@@ -1,0 +1,191 @@
+"""Blocks of sparse rows: SciPy's for the host, and padded ones for JAX."""
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from smoothjax._backend import DEVICE, Array
+from smoothjax.data.blocks import Dense
+
+# An entry of a dense product costs about this much less than a pair of sparse entries.
+_DENSE_ADVANTAGE = 4
+# XLA adds up to this many columns sooner one by one than in a reduction.
+_FEW_ENTRIES = 16
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether X is one of SciPy's sparse matrices, without the time to import those."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(X)
+
+
+class Compressed(Dense):
+    """A SciPy CSR array. Each product costs in proportion to the stored entries."""
+
+    leaves = ("matrix",)
+    sparse = True
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+    @property
+    def array(self) -> Array:
+        return self.matrix.toarray()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    def apply(self, coef: Array) -> Array:
+        return self.matrix @ coef
+
+    def transpose(self, values: Array) -> Array:
+        return self.matrix.T @ values
+
+    def gram(self, weights: Array) -> Array:
+        if self._mostly_full:
+            return super().gram(weights)
+        return (self.matrix.T @ self._rows_times(weights)).toarray()
+
+    def squared_norms(self, root: Array, square: Array) -> Array:
+        if self._mostly_full or root.shape[1] * self.matrix.nnz <= self._pair_count:
+            return super().squared_norms(root, square)
+        values, columns, counts = self.matrix.data, self.matrix.indices, self._counts
+        # Each entry meets each entry of its own row.
+        rows = np.arange(len(counts)).repeat(counts)
+        first = np.arange(len(rows)).repeat(counts[rows])
+        second = np.arange(len(first)) - (counts[rows].cumsum() - counts[rows])[first]
+        second += self.matrix.indptr[rows[first]]
+        terms = values[first] * values[second] * square[columns[first], columns[second]]
+        return np.bincount(rows[first], terms, len(counts)).astype(root.dtype).clip(0)
+
+    def sums_by(self, values: Array, ids: Array, count: int) -> Array:
+        entries = self._rows_times(values).tocoo()
+        places = ids[entries.row].astype(np.intp) * self.shape[1] + entries.col
+        sums = np.bincount(places, entries.data, count * self.shape[1])
+        return sums.reshape(count, -1).astype(values.dtype)
+
+    def column_squares(self, weights: Array) -> Array:
+        return self.matrix.power(2).T @ weights
+
+    def column_gaps(self, weights: Array) -> Any:
+        return self.shape[0] - np.bincount(self.matrix.indices, minlength=self.shape[1])
+
+    def rows(self, positions: Array) -> Dense:
+        return Compressed(self.matrix[positions])
+
+    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> Dense:
+        chosen = self.matrix if columns is None else self.matrix[:, columns]
+        values = (chosen.data * factors[chosen.indices]).astype(dtype)
+        return Compressed(with_values(chosen, values))
+
+    @property
+    def _counts(self) -> Array:
+        return np.diff(self.matrix.indptr).astype(np.intp)
+
+    @property
+    def _pair_count(self) -> int:
+        return int(self._counts @ self._counts)
+
+    @property
+    def _mostly_full(self) -> bool:
+        return self._pair_count > _DENSE_ADVANTAGE * self.shape[0] * self.shape[1]
+
+    def _rows_times(self, factors: Array) -> Any:
+        return with_values(self.matrix, self.matrix.data * factors.repeat(self._counts))
+
+
+def with_values(matrix: Any, values: Array) -> Any:
+    """A CSR array with other values in the same places."""
+    return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+class Padded(Dense):
+    """Rows padded with zeros to one number of entries, which suits JAX's gathers and scatters."""
+
+    leaves = ("values", "columns")
+    sparse = True
+
+    def __init__(self, values: Array, columns: Array, width: int) -> None:
+        self.values, self.columns, self.width = values, columns, width
+
+    @classmethod
+    def of(cls, matrix: Any, dtype: Any) -> "Padded":
+        """From SciPy's CSR format."""
+        counts = np.diff(matrix.indptr)
+        shape = (len(counts), max(int(counts.max()), 1))
+        values, columns = np.zeros(shape, dtype), np.zeros(shape, np.int32)
+        stored = np.arange(shape[1]) < counts[:, None]
+        values[stored], columns[stored] = matrix.data, matrix.indices
+        return cls(jnp.asarray(values), jnp.asarray(columns), matrix.shape[1])
+
+    @property
+    def array(self) -> Array:
+        return jax.vmap(DEVICE.segment_sum, (0, 0, None))(self.values, self.columns, self.width)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.values), self.width
+
+    def pick(self, array: Array) -> Array:
+        """Each entry's own row of `array`."""
+        return array.at[self.columns].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def apply(self, coef: Array) -> Array:
+        terms = jnp.expand_dims(self.values, range(2, coef.ndim + 1)) * self.pick(coef)
+        if terms.shape[1] > _FEW_ENTRIES:
+            return terms.sum(axis=1)
+        return sum(terms[:, k] for k in range(terms.shape[1]))
+
+    def transpose(self, values: Array) -> Array:
+        terms = values[:, None] * jnp.expand_dims(self.values, range(2, values.ndim + 1))
+        return DEVICE.segment_sum(terms, self.columns, self.width)
+
+    def gram(self, weights: Array) -> Array:
+        if self._mostly_full:
+            return super().gram(weights)
+        products, places = self._pairs()
+        flat = DEVICE.segment_sum(weights[:, None, None] * products, places, self.width**2)
+        return flat.reshape(self.width, -1)
+
+    def squared_norms(self, root: Array, square: Array) -> Array:
+        if self._mostly_full or root.shape[1] <= self.values.shape[1]:
+            return super().squared_norms(root, square)
+        products, places = self._pairs()
+        terms = products * square.ravel().at[places].get(mode="promise_in_bounds")
+        return jnp.maximum(terms.sum(axis=(1, 2)), 0)
+
+    def sums_by(self, values: Array, ids: Array, count: int) -> Array:
+        zeros = jnp.zeros((count, self.width), values.dtype)
+        return zeros.at[ids[:, None], self.columns].add(values[:, None] * self.values)
+
+    def column_squares(self, weights: Array) -> Array:
+        return self.replace(values=self.values**2).transpose(weights)
+
+    def column_gaps(self, weights: Array) -> Any:
+        stored = (self.values != 0).astype(jnp.int32)
+        return (weights != 0).sum() - DEVICE.segment_sum(stored, self.columns, self.width)
+
+    def rows(self, positions: Array) -> Dense:
+        return Padded(self.values[positions], self.columns[positions], self.width)
+
+    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> Dense:
+        chosen = self
+        if columns is not None:
+            order = jnp.arange(len(columns), dtype=jnp.int32)
+            places = self.pick(jnp.full(self.width, -1, jnp.int32).at[columns].set(order))
+            values = jnp.where(places < 0, 0, self.values)
+            chosen = Padded(values, jnp.maximum(places, 0), len(columns))
+        return chosen.replace(values=(chosen.values * chosen.pick(factors)).astype(dtype))
+
+    @property
+    def _mostly_full(self) -> bool:
+        return self.values.shape[1] ** 2 > _DENSE_ADVANTAGE * self.width
+
+    def _pairs(self) -> tuple[Array, Array]:
+        """For each two entries of a row, their product and their place in a flat square matrix."""
+        products = self.values[:, :, None] * self.values[:, None]
+        return products, self.columns[:, :, None] * self.width + self.columns[:, None]

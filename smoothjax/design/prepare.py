@@ -1,0 +1,138 @@
+"""The first look at the data: check it, centre it, and give it a basis and a starting point."""
+
+from typing import Any, NamedTuple
+
+from smoothjax._arrays import is_label, is_nonnegative
+from smoothjax._backend import Array
+from smoothjax.data.rows import Data
+from smoothjax.design.base import Design
+from smoothjax.design.bulk import OUTLYING, bulk_of
+from smoothjax.design.orthonormal import orthonormalise, shift
+from smoothjax.design.standardized import standardize
+from smoothjax.losses.base import BaseLoss
+from smoothjax.status import (
+    BAD_LABELS,
+    BAD_WEIGHTS,
+    COLLINEAR,
+    NOT_FINITE,
+    RUNNING,
+    TOO_FEW_ROWS,
+    first_that_holds,
+)
+
+# A column is lost if the rounding of the caller's own numbers makes this much of what is new in it.
+_ROUNDING_SHARE = 0.02
+# A difference of squares cannot tell noise that is a smaller share of y than this, in float32.
+_LEAST_NOISE = 1e-3
+
+
+class PreparedData(NamedTuple):
+    """A design, and what was learnt of the data while building it."""
+
+    design: Any
+    status: Array
+    redundant: Array
+    """For each coefficient, whether earlier columns explain its column to within rounding."""
+    guess: Array
+    """The least squares params, with gross outliers in y pulled in; 0 for a penalised fit."""
+    scale: Array
+    """The root mean square of the residuals at `guess`; never 0."""
+    resolution: Array
+    """The rounding error to expect in a fitted value."""
+
+    @property
+    def slack(self) -> Array:
+        """Fitted values this close count as equal. Float32 has no digits to spare for a margin."""
+        return self.resolution * (32 if self.resolution.dtype == "float64" else 2)
+
+    def without_data(self) -> "PreparedData":
+        return self._replace(design=self.design.replace(data=None))
+
+
+class _Centred(NamedTuple):
+    design: Design
+    """It has no basis yet."""
+    tame_y: Array
+    """With gross outliers pulled in."""
+    rows: Array
+    status: Array
+
+
+def prepare(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
+    """For an unpenalised fit."""
+    centred, y, rows, status = _centre(data, loss, intercept, exactly=False)
+    (design, factor), xp = orthonormalise(centred), data.xp
+    guess, (y_square,) = design.moment(y), design.data.weighted_sums(y * y)
+    center = xp.concatenate([xp.zeros(int(intercept), y.dtype), abs(design.center)])
+    rounding = design.eps * (factor.lengths + center) @ abs(design.basis)
+    resolved = factor.pivots > 2 * shift(y.dtype, design.size)
+    redundant = ~(resolved & (rounding < _ROUNDING_SHARE))
+    status = first_that_holds(
+        xp,
+        (status != RUNNING, status),
+        (~xp.isfinite(factor.lengths.sum() + y_square), NOT_FINITE),
+        (rows < design.size, TOO_FEW_ROWS),
+        (redundant.any(), COLLINEAR),
+        otherwise=RUNNING,
+    )
+    unit = _size_of_y(design, y_square)
+    scale = xp.sqrt(xp.maximum(y_square - guess @ guess, 0))
+    resolution = design.eps * (unit + factor.lengths @ abs(design.basis @ guess))
+    scale = xp.maximum(scale, _LEAST_NOISE * unit)
+    return PreparedData(design, status, redundant, guess, scale, resolution)
+
+
+def prepare_penalised(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
+    centred, y, _, status = _centre(data, loss, intercept, exactly=True)
+    (design, squares), xp = standardize(centred), data.xp
+    (y_square,) = design.data.weighted_sums(y * y)
+    finite = xp.isfinite(squares.sum() + y_square)
+    status = first_that_holds(
+        xp, (status != RUNNING, status), (~finite, NOT_FINITE), otherwise=RUNNING
+    )
+    scale, zeros = _size_of_y(design, y_square), xp.zeros_like(squares)
+    return PreparedData(design, status, zeros != 0, zeros, scale, design.eps * scale)
+
+
+def with_signs(data: Data, loss: BaseLoss) -> Data:
+    """With any labels of 0 as -1."""
+    return data._replace(y=data.xp.where(data.y == 0, -1, data.y)) if loss.takes_labels else data
+
+
+def _centre(data: Data, loss: BaseLoss, intercept: bool, exactly: bool) -> _Centred:
+    """Unless `exactly`, columns whose means are near 0 may stay as they are."""
+    xp, weights = data.xp, data.weights
+    used = weights != 0
+    rows, invalid = data.total((xp.count_nonzero(used), xp.count_nonzero(~is_nonnegative(weights))))
+    status = first_that_holds(
+        xp,
+        ((rows == 0) | (invalid > 0), BAD_WEIGHTS),
+        (loss.takes_labels and _has_bad_labels(data), BAD_LABELS),
+        otherwise=RUNNING,
+    )
+    data = with_signs(data, loss)
+    shares = data._replace(y=xp.where(used, data.y, 0), weights=weights / data.total(weights.sum()))
+    bulk, center = bulk_of(shares), xp.zeros(data.X.shape[1], data.y.dtype)
+    if intercept:
+        (means, gaps), _ = shares.sweep(
+            lambda X, w: ((X.transpose(w), X.column_gaps(w)), ()), shares.weights
+        )
+        center = xp.where(gaps > 0, 0, means) if data.X.sparse else means
+        center = center if exactly else data.X.worthwhile_center(center)
+    offset = bulk.middle if intercept and not loss.takes_labels else xp.zeros_like(bulk.middle)
+    design = Design.from_fields({"center": center, "offset": offset, "intercept": intercept})
+    design, middle, reach = design.on(data), bulk.middle - offset, OUTLYING * bulk.spread
+    return _Centred(design, xp.clip(design.data.y, middle - reach, middle + reach), rows, status)
+
+
+def _has_bad_labels(data: Data) -> Array:
+    y = data.xp.where(data.weights != 0, data.y, 1)
+    others, zeros, negatives = data.total(((~is_label(y)).sum(), (y == 0).sum(), (y == -1).sum()))
+    return (others > 0) | ((zeros > 0) & (negatives > 0))
+
+
+def _size_of_y(design: Design, y_square: Array) -> Array:
+    """Never 0, nor so small that its fourth power is."""
+    xp = design.xp
+    unit = xp.select(y_square > 0, xp.sqrt(y_square), design.eps * abs(design.offset))
+    return xp.maximum(unit, xp.finfo(design.dtype).tiny ** 0.25)

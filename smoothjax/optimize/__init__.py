@@ -1,0 +1,1 @@
+"""Minimising any function: optax optimizers in one loop, and splitting into convex blocks."""
