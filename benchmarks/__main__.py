@@ -34,6 +34,7 @@ SUITES = {
         scale.large,
         scale.sparse,
         interfaces.interfaces,
+        interfaces.jit,
         elementwise.losses,
         elementwise.tables,
         elementwise.steps,

@@ -16,6 +16,7 @@ from benchmarks.worker import ABSENT
 HERE = Path(__file__).parent
 PEERS = HERE.parent / ".peers/bin"
 PATIENCE = int(os.environ.get("PEERS_SECONDS", "600"))
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 
 class Case(NamedTuple):
@@ -28,6 +29,8 @@ class Case(NamedTuple):
     error: Callable
     """Maps (X, y, levels) to a function that scores an answer; lower is better."""
     levels: tuple = (0.9,)
+    compiles: bool = False
+    """Whether it runs under jit, where a later call is what counts."""
 
 
 def _command(contender):
@@ -67,22 +70,31 @@ def answers(contenders, task, X, y, levels):
 
 
 def compare(case):
-    """One row for smoothjax, and one for each peer."""
+    """One row for smoothjax, and one for each peer. Times are medians over new processes.
+
+    The speed-up is the peer's quicker call, first or later, over our first.
+    """
     X, y = case.data()
-    results = answers(["smoothjax", *case.peers], case.task, X, y, case.levels)
-    score = case.error(X, y, case.levels)
-    for who, result in results.items():
-        if isinstance(result, str):
-            print(f"Skipping {who}, which {result}.", file=sys.stderr)
-            continue
-        first, warm, peak = result[:3]
+    results, score = {who: [] for who in ["smoothjax", *case.peers]}, case.error(X, y, case.levels)
+    for turn in range(ROUNDS):
+        # A peer that is there only for comparison runs once.
+        runners = [who for who in results if not turn or who == "smoothjax" or case.peers[who]]
+        for who, result in answers(runners, case.task, X, y, case.levels).items():
+            if isinstance(result, str):
+                print(f"Skipping {who}, which {result}.", file=sys.stderr)
+                del results[who]
+            else:
+                results[who].append(result)
+    medians = {who: np.median([run[:3] for run in runs], axis=0) for who, runs in results.items()}
+    for who, (first, later, peak) in medians.items():
+        ours = medians["smoothjax"][int(case.compiles)]
         yield {
             "work": case.title,
             "contender": who,
-            "warm ms": 1000 * warm,
-            "first s": first,
+            "first ms": 1000 * first,
+            "later ms": 1000 * later,
             "peak / X": peak * 2**20 / X.nbytes,
-            "error": score(result[3:]),
-            "speed-up": None if who == "smoothjax" else warm / results["smoothjax"][1],
+            "error": score(results[who][0][3:]),
+            "speed-up": None if who == "smoothjax" else min(first, later) / ours,
             "target": case.peers.get(who),
         }

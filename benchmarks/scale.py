@@ -29,8 +29,8 @@ def large():
             np.arange(1, 10) / 10,
         ),
     ]:
-        first, warm, peak = answers(["smoothjax"], task, *data(), levels)["smoothjax"][:3]
-        yield {"work": work, "warm s": warm, "first s": first, "peak MB": peak}
+        first, later, peak = answers(["smoothjax"], task, *data(), levels)["smoothjax"][:3]
+        yield {"work": work, "first s": first, "later s": later, "peak MB": peak}
 
 
 def sparse():

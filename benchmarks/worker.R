@@ -25,6 +25,21 @@ with_dummies <- function() {
   )
   function() quantreg::rq.fit.sfn(design, y, tau = levels)$coefficients
 }
+formulas <- function() {
+  folder <- dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE)))
+  texts <- readLines(file.path(folder, "formulas.txt"))
+  men <- data.frame(
+    wage = y, education = X[, 1], experience = X[, 2], ethnicity = factor(X[, 3]),
+    smsa = factor(X[, 4]), region = factor(X[, 5]), parttime = factor(X[, 6])
+  )
+  function() {
+    sapply(texts, function(text) {
+      fit <- quantreg::rq(as.formula(text), tau = levels, data = men, method = "fn")
+      print(summary(fit, se = "nid"))
+      coef(fit)[["education"]]
+    })
+  }
+}
 call <- switch(contender,
   conquer = switch(task,
     smoothed = function() conquer::conquer(X, y, tau = levels)$coeff,
@@ -48,6 +63,7 @@ call <- switch(contender,
       quantreg::rq.fit.br(cbind(1, X), y, tau = levels)$coefficients
     }),
     sparse = with_dummies(),
+    formulas = formulas(),
     intervals = each_set(2000, nid)
   )
 )
@@ -58,7 +74,7 @@ megabytes <- function(field) {
 linux <- file.exists("/proc/self/clear_refs")
 times <- c()
 peak <- NaN
-while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times) < 15) {
+while (!length(times) || (sum(times[-1]) < 0.5 || length(times) < 4) && sum(times) < 10) {
   if (length(times) < 4) invisible(gc())
   if (linux) {
     cat("5", file = "/proc/self/clear_refs")
@@ -68,7 +84,7 @@ while (!length(times) || (sum(times[-1]) < 2 || length(times) < 4) && sum(times)
   answer <- suppressWarnings(call())
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
   if (task == "intervals") break
-  if (linux) peak <- megabytes("VmHWM") - before
+  if (linux && length(times) == 1) peak <- megabytes("VmHWM") - before
 }
 warm <- median(if (length(times) > 1) times[-1] else times)
 writeBin(c(times[1], warm, peak, as.vector(answer)), path("result"))

@@ -21,11 +21,9 @@ GROUPS = [list(range(90 * g, 90 * g + 100)) for g in range(20)]
 
 def smoothjax(task, X, y, levels):
     import jax
-    from scipy import sparse
 
     import smoothjax as sj
 
-    jax.devices()
     level = levels if len(levels) > 1 else levels[0]
 
     def quantile(bandwidth, X=X, y=y):
@@ -37,11 +35,11 @@ def smoothjax(task, X, y, levels):
             return np.asarray(jax.vmap(partial(quantile, bandwidth))(*sets))
 
     def bootstrap():
-        return sj.bootstrap(
-            jax.random.key(0), sj.fit(X, y, sj.Quantile(level)), X, y, draws=500
-        ).std(axis=0)
+        return sj.bootstrap(0, sj.fit(X, y, sj.Quantile(level)), X, y, draws=500).std(axis=0)
 
     def with_dummies():
+        from scipy import sparse
+
         rows = np.arange(len(y))
         dummies = sparse.csr_array((np.ones(len(y)), (rows, X[:, 2].astype(int))))[:, 1:]
         return partial(quantile, None, sparse.hstack([X[:, :2], dummies], format="csr"))
@@ -60,6 +58,10 @@ def smoothjax(task, X, y, levels):
 
         return call
 
+    if task in ("formulas", "small_formula"):
+        from smoothjax.formula import quantreg
+
+        return _summaries(task, X, y, lambda text, frame: quantreg(text, frame, level))
     if task == "sparse":
         return with_dummies()
     if task == "formula":
@@ -139,6 +141,13 @@ def rehline(task, X, y, levels):
 def statsmodels(task, X, y, levels):
     import statsmodels.api as sm
 
+    if task in ("formulas", "small_formula"):
+        from statsmodels.formula.api import quantreg
+
+        def fit(text, frame):
+            return quantreg(text.replace("log(", "np.log("), frame).fit(levels[0])
+
+        return _summaries(task, X, y, fit)
     return lambda: sm.QuantReg(y, sm.add_constant(X)).fit(levels[0]).params
 
 
@@ -152,6 +161,28 @@ def scikit_learn(task, X, y, levels):
     return lambda: _params(model().fit(X, y))
 
 
+def _summaries(task, X, y, fit):
+    """Fit formulas and print their summaries. The answer is each one's slope of the first column."""
+    import pandas as pd
+
+    if task == "small_formula":
+        formulas, frame = ["food ~ income"], pd.DataFrame({"income": X[:, 0], "food": y})
+    else:
+        formulas = Path(__file__).with_name("formulas.txt").read_text().splitlines()
+        frame = pd.DataFrame({"education": X[:, 0], "experience": X[:, 1], "wage": y})
+        for name, codes in zip(("ethnicity", "smsa", "region", "parttime"), X.T[2:], strict=True):
+            frame[name] = pd.Categorical.from_codes(
+                codes.astype(int), list("abcd")[: int(codes.max()) + 1]
+            )
+
+    def call():
+        results = [fit(text, frame) for text in formulas]
+        print(*(result.summary() for result in results))
+        return [result.params[frame.columns[0]] for result in results]
+
+    return call
+
+
 def _params(model):
     return np.r_[model.intercept_, model.coef_]
 
@@ -161,9 +192,9 @@ def _megabytes(field):
 
 
 def measure(call):
-    """Seconds for the first call and for a warm one, peak megabytes, and the answer."""
+    """Seconds for the first call and for a later one, the first's peak megabytes, and the answer."""
     times, peak = [], np.nan
-    while not times or ((sum(times[1:]) < 2 or len(times) < 4) and sum(times) < 15):
+    while not times or ((sum(times[1:]) < 0.5 or len(times) < 4) and sum(times) < 10):
         before = np.nan
         if len(times) < 4:
             gc.collect()
@@ -173,7 +204,7 @@ def measure(call):
         start = time.perf_counter()
         answer = call()
         times.append(time.perf_counter() - start)
-        if not np.isnan(before):
+        if len(times) == 1 and not np.isnan(before):
             peak = _megabytes("VmHWM") - _megabytes("RssFile") - before
     return np.r_[times[0], np.median(times[1:] or times), peak, np.ravel(answer)]
 

@@ -85,6 +85,9 @@ class Device:
     def put(self, array: Any, index: Any, values: Any) -> Any:
         return jnp.asarray(array).at[index].set(values)
 
+    def take_rows(self, matrix: Any, positions: Any) -> Any:
+        return matrix[positions]
+
     def segment_sum(self, values: Any, ids: Any, count: int) -> Any:
         zeros = jnp.zeros((count, *values.shape[ids.ndim :]), values.dtype)
         return zeros.at[ids].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
@@ -103,6 +106,9 @@ class Device:
 
     def weighted_sums(self, weights: Any, terms: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(weights @ fence(values) for values in terms)
+
+    def in_blocks(self, function: Callable[..., Sequence[Any]], *vectors: Any) -> Sequence[Any]:
+        return function(*vectors)
 
     def sums_up_to(self, limits: Any, values: Any, weights: Any) -> Any:
         return _product((values[None] <= limits[:, None]).astype(weights.dtype), weights)

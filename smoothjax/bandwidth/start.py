@@ -14,8 +14,8 @@ from smoothjax.losses.base import BaseLoss
 _KNOTS = 0.2 * np.sinh(np.linspace(-3.6, 3.6, 16))
 # A little weight, spread over the knots, keeps the shares increasing: half a row's, or this much.
 _LEAST_BLUR = 1e-4
-# Starting this many times wider than the root, with no cap on the rate, saves rejected steps.
-_HEADROOM, _MOST_RATE = 2, 0.5
+# A small sample starts wider than its root, which saves rejected steps.
+_MOST_RATE = 0.5
 
 
 class Profile(NamedTuple):
@@ -47,7 +47,7 @@ class Profile(NamedTuple):
         low, middle, high = prepared.scale * self._quantiles(xp, levels)
         share = wanted_share(loss, design.effective_rows, design.size, _MOST_RATE)
         share += design.size / design.effective_rows / 2
-        width = _HEADROOM * share / math.sqrt(2 * math.pi) * (high - low) / (2 * half)
+        width = share / math.sqrt(2 * math.pi) * (high - low) / (2 * half)
         # Past the outer knots the profile knows nothing of the density.
         ends = 1 / (1 + xp.exp(-self.logits[:: len(_KNOTS) - 1]))
         covered = xp.minimum(ends[1], level + half) - xp.maximum(ends[0], level - half) > half

@@ -156,7 +156,9 @@ class WindowRule(NamedTuple):
         share, exact, bound, last_step = self.share, self.exact, self.bound, self.last_step
         if loss.quantile_level is not None:
             near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
-            biased = near & _is_biased(loss, design.size, drift, window.mass)
+            # Short of the minimiser, the drift holds some of the gradient that is left.
+            square = drift**2 - point.in_standard_errors(design, point.gradient) ** 2
+            biased = near & _is_biased(loss, design.size, square, window.mass)
             share, bound, last_step = xp.select(
                 biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
             )
@@ -178,8 +180,8 @@ class WindowRule(NamedTuple):
         return objective.with_width(width), rule, width == loss.width
 
 
-def _is_biased(loss: BaseLoss, size: int, drift: Array, mass: Array) -> Array:
+def _is_biased(loss: BaseLoss, size: int, drift_square: Array, mass: Array) -> Array:
     """Whether the fit moves with the width by more than three deviations of the noise in that."""
     level = loss.quantile_level
     noise = _DRIFT_NOISE * mass / (level * (1 - level)) * (1 + 3 * math.sqrt(2 / size))
-    return drift**2 > _HARMLESS_DRIFT / size + noise
+    return drift_square > _HARMLESS_DRIFT / size + noise

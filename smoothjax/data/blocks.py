@@ -52,15 +52,17 @@ class Dense(Node):
         return 0
 
     def rows(self, positions: Array) -> "Dense":
-        return Dense(self.array[positions])
+        return Dense(namespace(positions).take_rows(self.array, positions))
 
     def astype(self, dtype: Any) -> "Dense":
         return jax.tree.map(lambda array: array.astype(dtype), self)
 
-    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> "Dense":
-        """Some of the columns, or all, each times its factor."""
-        chosen = self.array if columns is None else self.array[:, columns]
-        return Dense((chosen * factors[None]).astype(dtype, copy=False))
+    def only(self, columns: Array) -> "Dense":
+        return Dense(self.array[:, columns])
+
+    def scaled(self, factors: Array, dtype: Any) -> "Dense":
+        """With each column times its factor."""
+        return Dense((self.array * factors[None]).astype(dtype))
 
 
 class WithOnes(Dense):
@@ -85,7 +87,7 @@ class WithOnes(Dense):
         return fitted
 
     def transpose(self, values: Array) -> Array:
-        return np.concatenate([values.sum(axis=0)[None], (values.T @ self.slopes).T])
+        return np.concatenate([np.einsum("i...->...", values)[None], (values.T @ self.slopes).T])
 
     def gram(self, weights: Array) -> Array:
         matrix = np.empty((self.shape[1],) * 2, weights.dtype)
@@ -97,14 +99,18 @@ class WithOnes(Dense):
         return np.concatenate([[weights.sum()], weights @ self.slopes**2])
 
     def rows(self, positions: Array) -> Dense:
-        return WithOnes(self.slopes[positions])
+        return WithOnes(HOST.take_rows(self.slopes, positions))
 
-    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> Dense:
-        if columns is None:
-            return super().scaled(columns, factors, dtype)
+    def only(self, columns: Array) -> Dense:
         chosen = self.slopes[:, columns - 1]
         chosen[:, columns == 0] = 1
-        return Dense(chosen).scaled(None, factors, dtype)
+        return Dense(chosen)
+
+    def scaled(self, factors: Array, dtype: Any) -> Dense:
+        """The intercept's factor is 1."""
+        return WithOnes(
+            np.multiply(self.slopes, factors[1:], out=np.empty_like(self.slopes, dtype))
+        )
 
 
 def with_ones(X: Array) -> Array:

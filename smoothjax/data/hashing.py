@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax._backend import Array, namespace
+from smoothjax._backend import Array
 
-# The multipliers of MurmurHash3's last step and of Fibonacci hashing, each with its shift.
-_ROUNDS = ((0x85EBCA6B, 13), (0xC2B2AE35, 16), (0x9E3779B1, 15))
+# The multipliers of MurmurHash3's last step, and 2^32 over the golden ratio.
+_MURMUR, _GOLDEN = (np.uint32(0x85EBCA6B), np.uint32(0xC2B2AE35)), np.uint32(0x9E3779B1)
 
 
 def seeds_of(key: Any, count: int) -> Array:
@@ -19,20 +19,28 @@ def seeds_of(key: Any, count: int) -> Array:
     else:
         words = jax.random.key_data(key)
         words = words if isinstance(words, jax.core.Tracer) else np.asarray(words)
-    return _hashed(words[-2:], np.arange(2 * count, dtype=np.uint32)).reshape(count, 2)
+    return scrambled(_mixed(scrambled(np.arange(2 * count)), words[-2], words[-1])).reshape(
+        count, 2
+    )
 
 
-def uniforms(seed: Array, ids: Array, dtype: Any) -> Array:
-    """A uniform number for each id. On the host, a batch of seeds gives a column for each."""
-    bits = _hashed(seed[..., None], ids.astype(np.uint32)[(None,) * (seed.ndim - 1)]).T
-    return (bits >> 8).astype(np.int32).astype(dtype) * 2.0**-24
+def scrambled(ids: Array) -> Array:
+    """A 32-bit hash of each id, which all seeds share."""
+    bits = _mixed(ids.astype(np.uint32), _GOLDEN, _GOLDEN)
+    return bits ^ (bits >> 16)
 
 
-def _hashed(seed: Array, ids: Array) -> Array:
-    bits = namespace(seed).bitwise_xor(ids, seed[0])
-    for factor, shift in _ROUNDS:
-        bits ^= bits >> 16  # in place, where the array is NumPy's
-        bits *= np.uint32(factor)
-        bits += seed[1]
-        bits ^= bits >> shift
+def uniforms(seed: Array, hashes: Array, dtype: Any) -> Array:
+    """A uniform number for each scrambled id. On the host, a batch of seeds gives columns."""
+    bits = _mixed(hashes[(None,) * (seed.ndim - 1)], seed[0][..., None], seed[1][..., None]).T
+    bits >>= 8  # the high bits are the best mixed
+    return bits.view(np.int32).astype(dtype) * 2.0**-24
+
+
+def _mixed(bits: Array, first: Array, second: Array) -> Array:
+    bits = bits ^ first
+    bits *= _MURMUR[0]  # in place, where the array is NumPy's
+    bits ^= bits >> 15
+    bits += second
+    bits *= _MURMUR[1]
     return bits

@@ -6,21 +6,27 @@ from typing import Any
 import numpy as np
 
 from smoothjax._backend import Array
+from smoothjax._backend.host import BLOCK_VALUES
 from smoothjax._backend.progress import Progress
 from smoothjax.data.blocks import Dense, WithOnes, with_ones
 from smoothjax.data.matrix import BlockFunction, Matrix, Transform
 from smoothjax.data.source import Source
 from smoothjax.data.sparse import Compressed, is_sparse, with_values
 
-# The values for a block's rows should stay in the second-level cache, and the block itself in the
-# third. Smaller blocks leave BLAS on one thread, and spend their time in Python.
-_BLOCK_VALUES = 2**15
-_BLOCK_ENTRIES = 2**22
+# A block should stay in the third-level cache. Smaller ones leave BLAS on one thread.
+_BLOCK_ENTRIES = 2**19
 _FEWEST_BLOCK_ROWS = 512
+# A pass that keeps only a few values for each row can take more rows at a time.
+_LIGHT_VALUES = 4 * BLOCK_VALUES
 # A piece that is read or converted is held beside the caller's memory, so it is kept smaller.
 _PIECE_ENTRIES = 2**18
+# The most that a sparse block may take when it is made dense, or the rows copied out of a stream.
+_STORED_ENTRIES = 2**24
 # Up to this many entries, a copy with its own column of ones costs less than working round one.
-_COPIED_ENTRIES = 2**19
+_COPIED_ENTRIES = 2**14
+# Copying out the rows that matter pays with this many rows in all and for each column, if it takes
+# at most this share of them.
+_FEWEST_SCREENED, _SCREENED_FOR_EACH, _SCREENED_SHARE = 8192, 8, 0.6
 # A column whose mean is this many deviations from 0 loses one digit of a Gram matrix.
 _HARMLESS_OFFSET = 4
 
@@ -37,7 +43,7 @@ class HostMatrix(Matrix):
         if self.in_memory:
             X, used = (X if used is None else X[used]).astype(dtype, copy=False), None
         if self.sparse:  # a slice of these is a copy, so it is made once
-            step = max(min(_BLOCK_VALUES, 4 * _BLOCK_ENTRIES // max(X.shape[1], 1)), 4096)
+            step = max(min(_LIGHT_VALUES, _STORED_ENTRIES // max(X.shape[1], 1)), 4096)
             self.parts = [X[start : start + step] for start in range(0, self.length, step)]
         elif self.in_memory and X.itemsize not in X.strides:  # BLAS needs one unit stride
             X = np.ascontiguousarray(X)
@@ -51,7 +57,7 @@ class HostMatrix(Matrix):
     def sweep(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
         members = weights.size // len(weights)
         sums: Any = None
-        for span, block in self._blocks(members):
+        for span, block in self._blocks(members, BLOCK_VALUES):
             more, each = function(block, weights[span], *[array[span] for array in values])
             if block.shape[0] == self.length:
                 return more, each
@@ -64,6 +70,33 @@ class HostMatrix(Matrix):
                 whole[span] = part
         return sums, tuple(wholes)
 
+    def screen(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
+        if self.length < max(_FEWEST_SCREENED, _SCREENED_FOR_EACH * self.width):
+            return None
+        room = self.length if self.in_memory else _STORED_ENTRIES // max(self.width, 1)
+        room = min(int(_SCREENED_SHARE * self.length), room)
+        # Memory that is never written costs nothing.
+        array = None if self.sparse else np.empty((room, self.width), self.dtype)
+        sums, parts, positions, count = [], [], [], 0
+        for span, block in self._blocks(weights.size // len(weights)):
+            more, mask = function(block, weights[span], *[array[span] for array in values])
+            (chosen,) = mask.nonzero()
+            start, count = count, count + len(chosen)
+            if count > min(_SCREENED_SHARE * span.stop, room):
+                return None
+            sums.append(more)
+            positions.append(span.start + chosen)
+            rows = block.rows(chosen)
+            if array is not None:
+                array[start:count] = rows.slopes if self.ones else rows.array
+            elif len(chosen):
+                parts.append(rows.matrix)
+        if not count:
+            return None
+        X = None if array is None else array[:count]
+        kept = self.replace(X=X, parts=parts, length=count, in_memory=True, center=None, used=None)
+        return [sum(terms) for terms in zip(*sums, strict=True)], kept, np.concatenate(positions)
+
     def gram(self, weights: Array, transform: Transform, mostly_zero: bool) -> Array:
         def of_counted_rows(block: Dense, weights: Array) -> Array:
             (counted,) = (weights != 0).nonzero()
@@ -72,7 +105,7 @@ class HostMatrix(Matrix):
             return transform(block).gram(weights)
 
         total = 0
-        for span, block in self._blocks(1):
+        for span, block in self._blocks():
             if weights.ndim == 1:
                 total += of_counted_rows(block, weights[span])
             else:
@@ -81,18 +114,18 @@ class HostMatrix(Matrix):
 
     def rows(self, positions: Array, weights: Array) -> Dense:
         chosen = np.empty((len(positions), self.shape[1]), self.dtype)
-        for span, block in self._blocks(1):
+        for span, block in self._blocks():
             here = (positions >= span.start) & (positions < span.stop)
             chosen[here] = block.rows(positions[here] - span.start).array
         return Dense(chosen)
 
-    def worthwhile_center(self, means: Array) -> Array:
-        """Nothing, where that spares a copy of a large X and costs few digits."""
-        if self.sparse or self.length * self.width <= _COPIED_ENTRIES:
-            return means
-        first = next(self._blocks(_BLOCK_VALUES))[1].array
-        deviations = abs(first - means).mean(axis=0)
-        return 0 * means if (abs(means) <= _HARMLESS_OFFSET * deviations).all() else means
+    @property
+    def needs_centring(self) -> bool:
+        if self.sparse or self.dtype != np.float64 or self.length * self.width <= _COPIED_ENTRIES:
+            return True
+        # If the first rows straddle 0, the mean of all is within a few of their deviations of it.
+        first = next(self._blocks(values=0))[1].array
+        return not (abs(first.mean(axis=0)) <= _HARMLESS_OFFSET * first.std(axis=0)).all()
 
     def centred(self, center: Array, intercept: bool) -> Matrix:
         if not intercept:
@@ -108,15 +141,15 @@ class HostMatrix(Matrix):
         X[:, 1:] -= center
         return self.replace(X=X, width=self.width + 1)
 
-    def _blocks(self, members: int) -> Iterator[tuple[slice, Dense]]:
+    def _blocks(self, members: int = 1, values: int = _LIGHT_VALUES) -> Iterator[tuple[slice, Any]]:
         """Each block with its span of rows, for a batch of this many `members`."""
         kind = Compressed if self.sparse else WithOnes if self.ones else Dense
-        rows = min(_BLOCK_VALUES // members, _BLOCK_ENTRIES // max(self.width, 1))
+        rows = min(values // members, _BLOCK_ENTRIES // max(self.width, 1))
         rows, start = max(rows, _FEWEST_BLOCK_ROWS), 0
         if self.sparse:
             parts = self.parts
         elif self.in_memory:
-            rows = -(-self.length // -(-self.length // rows))  # of equal lengths
+            rows = -(-self.length // max(self.length // rows, 1))  # with no short block at the end
             parts = [self.X[first : first + rows] for first in range(0, self.length, rows)]
         else:
             parts = self._read(min(rows, max(_PIECE_ENTRIES // max(self.width, 1), 1)))

@@ -105,7 +105,8 @@ class Inputs(NamedTuple):
         if isinstance(self.X, np.ndarray):
             require_room(self.X.size * dtype.itemsize)
         y = np.ascontiguousarray(self.y, dtype)
-        weights = np.ones_like(y) if self.weights is None else on_host(self.weights).astype(dtype)
+        weights = np.asarray(1 if self.weights is None else on_host(self.weights), dtype)
+        weights = np.broadcast_to(weights, y.shape)
         if self.weights is not None and weights.any() and not weights.all():
             used = np.flatnonzero(weights)
             y, weights = y[used], weights[used]

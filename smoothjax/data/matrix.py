@@ -35,13 +35,22 @@ class Matrix(Node):
         """
         return self.sweep(lambda X, w: ((transform(X).gram(w),), ()), weights)[0][0]
 
+    def screen(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
+        """For a function that gives (sums, mask): the sums, and the rows in the masks.
+
+        Those come as a matrix and their positions. The result is None if they are too many to be
+        worth a copy, or if shapes cannot change.
+        """
+        return None
+
     def rows(self, positions: Array, weights: Array) -> Dense:
         """The rows at these positions, whose weights these are."""
         raise NotImplementedError
 
-    def worthwhile_center(self, means: Array) -> Array:
-        """What to take from the columns so that their products keep their digits."""
-        return means
+    @property
+    def needs_centring(self) -> bool:
+        """False if that would cost a pass and a copy, and save few digits of the products."""
+        return True
 
     def centred(self, center: Array, intercept: bool) -> "Matrix":
         """With `center` taken from the columns, and a first column of ones for any intercept."""

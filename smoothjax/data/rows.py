@@ -70,6 +70,10 @@ class Data(NamedTuple):
         first = len(self.y) * jax.lax.axis_index(self.shards.axes) if self.shards else 0
         return first + self.xp.arange(len(self.y), dtype="int32")
 
+    def masked(self, values: Array) -> Array:
+        """With 0 where the weight is 0. The host holds no such rows."""
+        return self.xp.where(self.weights != 0, values, 0) if self.xp.compiles else values
+
     def sweep(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
         """As `Matrix.sweep`, with the sums taken over all devices."""
         sums, each = self.X.sweep(function, weights, *values)

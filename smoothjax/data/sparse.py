@@ -77,10 +77,12 @@ class Compressed(Dense):
     def rows(self, positions: Array) -> Dense:
         return Compressed(self.matrix[positions])
 
-    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> Dense:
-        chosen = self.matrix if columns is None else self.matrix[:, columns]
-        values = (chosen.data * factors[chosen.indices]).astype(dtype)
-        return Compressed(with_values(chosen, values))
+    def only(self, columns: Array) -> Dense:
+        return Compressed(self.matrix[:, columns])
+
+    def scaled(self, factors: Array, dtype: Any) -> Dense:
+        values = self.matrix.data * factors[self.matrix.indices]
+        return Compressed(with_values(self.matrix, values.astype(dtype)))
 
     @property
     def _counts(self) -> Array:
@@ -172,14 +174,13 @@ class Padded(Dense):
     def rows(self, positions: Array) -> Dense:
         return Padded(self.values[positions], self.columns[positions], self.width)
 
-    def scaled(self, columns: Array | None, factors: Array, dtype: Any) -> Dense:
-        chosen = self
-        if columns is not None:
-            order = jnp.arange(len(columns), dtype=jnp.int32)
-            places = self.pick(jnp.full(self.width, -1, jnp.int32).at[columns].set(order))
-            values = jnp.where(places < 0, 0, self.values)
-            chosen = Padded(values, jnp.maximum(places, 0), len(columns))
-        return chosen.replace(values=(chosen.values * chosen.pick(factors)).astype(dtype))
+    def only(self, columns: Array) -> Dense:
+        order = jnp.arange(len(columns), dtype=jnp.int32)
+        places = self.pick(jnp.full(self.width, -1, jnp.int32).at[columns].set(order))
+        return Padded(jnp.where(places < 0, 0, self.values), jnp.maximum(places, 0), len(columns))
+
+    def scaled(self, factors: Array, dtype: Any) -> Dense:
+        return self.replace(values=(self.values * self.pick(factors)).astype(dtype))
 
     @property
     def _mostly_full(self) -> bool:

@@ -45,11 +45,13 @@ class Design(Node):
 
     def on(self, data: Data) -> Self:
         """With this centre and basis, for data as the caller gave them."""
-        xp, total = data.xp, data.total(data.weights.sum())
-        rows, weights = effective_rows(data, total), data.weights / total
-        y = xp.where(weights != 0, data.y - self.offset, 0)
-        data = data._replace(X=data.X.centred(self.center, self.intercept), y=y, weights=weights)
-        return self.replace(data=data, total_weight=total, effective_rows=rows)
+        return self.on_shares(*as_shares(data))
+
+    def on_shares(self, data: Data, total_weight: Array, effective_rows: Array) -> Self:
+        """The same, for what `as_shares` gives."""
+        X = data.X.centred(self.center, self.intercept)
+        data = data._replace(X=X, y=data.masked(data.y - self.offset))
+        return self.replace(data=data, total_weight=total_weight, effective_rows=effective_rows)
 
     def reweighted(self, weights: Array | None) -> Self:
         """With other weights, which are 0 in the same rows. A batch has a column for each."""
@@ -112,19 +114,54 @@ class Design(Node):
 
     def sweep(self, params: Array, function: Callable[..., Terms], *values: Array) -> Terms:
         """`apply`, then `function(fitted, y, *values)`, then `moment`, in one pass over X."""
-        xp, coef, weights = self.xp, self.stored_coef(params), self.data.weights
-        y, moment_count = self.data.y, 0
-        if params.ndim > weights.ndim:  # a batch whose members share their weights
-            weights = xp.broadcast_to(weights[:, None], (len(y), params.shape[1]))
+        coef, counts = self.stored_coef(params), []
 
-        def block(X: Dense, w: Array, y: Array, *values: Array) -> Any:
-            nonlocal moment_count
-            means, moments, each = function(X.apply(coef), y, *values)
-            moment_count = len(moments)
-            sums = [X.transpose(w * v) for v in moments]
-            return (*sums, *xp.weighted_sums(w, means)), tuple(each)
+        def block(X: Dense, weights: Array, y: Array, *values: Array) -> Any:
+            terms = function(X.apply(coef), y, *values)
+            counts.append(len(terms.moments))
+            return self._sums(X, weights, terms), tuple(terms.each)
 
-        sums, each = self.data.sweep(block, weights, y[:, None] if params.ndim > 1 else y, *values)
+        sums, each = self.data.sweep(block, *self._weights_and_y(params), *values)
+        return self._collected(sums, counts[0], each)
+
+    def screen(
+        self, params: Array, function: Callable[..., tuple[Array, Terms]], *values: Array
+    ) -> tuple[Self, list[Array], Terms] | None:
+        """Set apart the rows that need a closer look, where that saves work; or else give None.
+
+        `function(fitted, y, *values)` gives a mask of those rows, and the terms of the others.
+        Returns a design of the rows in the mask, their `values`, and the terms collected from the
+        rest. In a batch, a row that any member marks is set apart for all.
+        """
+        coef, counts, data = self.stored_coef(params), [], self.data
+
+        def block(X: Dense, weights: Array, y: Array, *values: Array) -> Any:
+            mask, terms = function(X.apply(coef), y, *values)
+            counts.append(len(terms.moments))
+            mask = mask if mask.ndim == 1 else mask.any(axis=1)
+            return self._sums(X, rows_times(~mask, weights), terms), mask
+
+        if (found := data.X.screen(block, *self._weights_and_y(params), *values)) is None:
+            return None
+        sums, X, rows = found
+        y, weights, *values_there = (
+            self.xp.take_rows(a, rows) for a in (data.y, data.weights, *values)
+        )
+        design = self.replace(data=data._replace(X=X, y=y, weights=weights))
+        return design, values_there, self._collected(sums, counts[0], ())
+
+    def _weights_and_y(self, params: Array) -> tuple[Array, Array]:
+        """With an axis for the members of any batch."""
+        weights, y = self.data.weights, self.data.y
+        if params.ndim > weights.ndim:
+            weights = self.xp.broadcast_to(weights[:, None], (len(y), params.shape[1]))
+        return weights, y[:, None] if params.ndim > 1 else y
+
+    def _sums(self, X: Dense, weights: Array, terms: Terms) -> tuple[Array, ...]:
+        moments = [X.transpose(weights * values) for values in terms.moments]
+        return *moments, *self.xp.weighted_sums(weights, terms.means)
+
+    def _collected(self, sums: Sequence[Array], moment_count: int, each: Sequence[Array]) -> Terms:
         moments = [self._transposed_basis(moment) for moment in sums[:moment_count]]
         return Terms(sums[moment_count:], moments, each)
 
@@ -167,11 +204,12 @@ class Design(Node):
         return self.to_basis(coefficients)
 
 
-def effective_rows(data: Data, total: Array) -> Array:
-    """`total` is the sum of the weights. Their own squares could overflow."""
-    shares = data.weights / total
-    rows = 1 / data.total(shares @ shares)
-    return data.xp.maximum(data.counted * total, rows)  # counts below 1 are no counts
+def as_shares(data: Data) -> tuple[Data, Array, Array]:
+    """The data with weights that sum to 1, the sum that they had, and the effective rows."""
+    total = data.total(data.weights.sum())
+    shares = data.weights / total  # before squaring, which could overflow
+    rows = data.xp.maximum(data.counted * total, 1 / data.total(shares @ shares))
+    return data._replace(weights=shares), total, rows  # counts that sum to less are no counts
 
 
 def rows_times(factors: Array, array: Array) -> Array:

@@ -4,6 +4,7 @@ There, the length of a step is the root mean square change in the fitted values,
 and correlations of the caller's columns.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ _ROUGHLY_RESOLVED = 30
 # With fewer multiplications or columns than this, float32 saves less than its conversion costs.
 _LARGE_GRAM, _MANY_COLUMNS = 1e8, 32
 # Up to this many entries, one rotation of the host's rows is repaid by the passes that follow.
-_ROTATED_ENTRIES = 2**19
+_ROTATED_ENTRIES = 2**14
 
 
 class Orthonormal(Design):
@@ -101,6 +102,9 @@ class Factor(NamedTuple):
     """The share of each column's square that the earlier columns leave unexplained."""
     lengths: Array
     """The root mean square of each centred column."""
+    moment: Array
+    """The mean of each times y, which the same pass finds."""
+    y_square: Array
 
 
 def shift(dtype: Any, size: int) -> float:
@@ -109,47 +113,58 @@ def shift(dtype: Any, size: int) -> float:
     return eps**0.75 + 2 * eps * size
 
 
-def orthonormalise(centred: Design) -> tuple[Orthonormal, Factor]:
+def orthonormalise(centred: Design, tame: Callable[[Array], Array]) -> tuple[Orthonormal, Factor]:
     """Shifted Cholesky QR, with the cheapest Gram matrix that resolves the columns.
 
     The basis need not be exact, so a large problem tries float32 first. Nearly parallel columns
-    get a second round in the basis of the first, which doubles the digits.
+    get a second round in the basis of the first, which doubles the digits. The same pass finds
+    what least squares needs of `tame(y)`.
     """
     xp, data, size, dtype = centred.xp, centred.data, centred.size, centred.dtype
     identity, least = xp.eye(size, dtype=dtype), _RESOLVED * shift(dtype, size)
 
-    def factor(gram: Array, lengths: Array, shifted_by: float) -> Factor:
+    def products(gram: Callable[[Dense, Array], Array]) -> tuple[Array, ...]:
+        def block(X: Dense, weights: Array, y: Array) -> Any:
+            y = tame(y)
+            weighted = weights * y
+            return (gram(X, weights).astype(dtype), X.transpose(weighted), weighted @ y), ()
+
+        return data.sweep(block, data.weights, data.y)[0]
+
+    def factor(gram: Array, lengths: Array, shifted_by: float) -> tuple[Array, Array]:
         inverse = 1 / xp.where(lengths == 0, 1, lengths)
         root = xp.inverse_root(gram * xp.outer(inverse, inverse) + shifted_by * identity)
-        return Factor(inverse[:, None] * root, _diagonal(root) ** -2, lengths)
-
-    def gram(transform: Any, weights: Array = data.weights) -> Array:
-        return data.total(data.X.gram(weights, transform, False))
+        return inverse[:, None] * root, _diagonal(root) ** -2
 
     def refine(state: tuple[Array, Factor]) -> tuple[Array, Factor]:
         rounds, old = state
-        first = rounds == 0
-        square = xp.either(
-            ~first, lambda: gram(lambda X: Dense(X.apply(old.basis))), lambda: gram(lambda X: X)
-        )
+
+        def gram(X: Dense, weights: Array) -> Array:
+            rotated = lambda: Dense(X.apply(old.basis)).gram(weights)  # noqa: E731
+            return xp.either(rounds > 0, rotated, lambda: X.gram(weights))
+
+        square, moment, y_square = products(gram)
+        lengths = xp.select(rounds > 0, old.lengths, xp.sqrt(_diagonal(square)))
         # In the first basis a redundant column is short, and must not be stretched.
-        lengths = xp.select(first, xp.sqrt(_diagonal(square)), xp.ones_like(old.lengths))
-        new = factor(square, lengths, shift(dtype, size))
-        lengths = xp.select(first, lengths, old.lengths)
-        return rounds + 1, Factor(old.basis @ new.basis, new.pivots, lengths)
+        units = xp.select(rounds > 0, xp.ones_like(lengths), lengths)
+        change, pivots = factor(square, units, shift(dtype, size))
+        return rounds + 1, Factor(old.basis @ change, pivots, lengths, moment, y_square)
 
     def unresolved(state: tuple[Array, Factor]) -> Array:
         return (state[0] < 2) & ~(state[1].pivots.min() > least)
 
-    found = Factor(identity, identity[0] * 0, identity[0])
+    zeros = xp.zeros(size, dtype)
+    found = Factor(identity, zeros, zeros, zeros, zeros[0])
     large = size > _MANY_COLUMNS and data.length * size**2 > _LARGE_GRAM
     if large and dtype == np.float64 and not data.X.sparse:
-        single = gram(lambda X: X.astype(np.float32), data.weights.astype(np.float32))
-        single = single.astype(dtype)
-        rough = factor(single, xp.sqrt(_diagonal(single)), shift(np.float32, size))
-        resolved = rough.pivots.min() > _ROUGHLY_RESOLVED * shift(np.float32, size)
-        resolved &= rough.lengths.min() > np.finfo(np.float32).tiny ** 0.25  # or it underflowed
-        found = xp.select(resolved, rough, found)
+        square, moment, y_square = products(
+            lambda X, w: X.astype(np.float32).gram(w.astype(np.float32))
+        )
+        lengths, rough = xp.sqrt(_diagonal(square)), shift(np.float32, size)
+        basis, pivots = factor(square, lengths, rough)
+        resolved = pivots.min() > _ROUGHLY_RESOLVED * rough
+        resolved &= lengths.min() > np.finfo(np.float32).tiny ** 0.25  # or it underflowed
+        found = xp.select(resolved, Factor(basis, pivots, lengths, moment, y_square), found)
     _, found = xp.while_loop(unresolved, refine, (xp.int32(0), found))
     fragile = (_diagonal(found.basis) * found.lengths).max() ** -2 < least
     fields = vars(centred) | {"basis": found.basis, "fragile": fragile}

@@ -1,11 +1,12 @@
 """The first look at the data: check it, centre it, and give it a basis and a starting point."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from smoothjax._arrays import is_label, is_nonnegative
+from smoothjax._arrays import is_label, is_positive
 from smoothjax._backend import Array
 from smoothjax.data.rows import Data
-from smoothjax.design.base import Design
+from smoothjax.design.base import Design, as_shares
 from smoothjax.design.bulk import OUTLYING, bulk_of
 from smoothjax.design.orthonormal import orthonormalise, shift
 from smoothjax.design.standardized import standardize
@@ -52,20 +53,20 @@ class PreparedData(NamedTuple):
 class _Centred(NamedTuple):
     design: Design
     """It has no basis yet."""
-    tame_y: Array
-    """With gross outliers pulled in."""
+    tame: Callable[[Array], Array]
+    """Pulls the gross outliers of y in."""
     rows: Array
     status: Array
 
 
 def prepare(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
     """For an unpenalised fit."""
-    centred, y, rows, status = _centre(data, loss, intercept, exactly=False)
-    (design, factor), xp = orthonormalise(centred), data.xp
-    guess, (y_square,) = design.moment(y), design.data.weighted_sums(y * y)
-    center = xp.concatenate([xp.zeros(int(intercept), y.dtype), abs(design.center)])
+    centred, tame, rows, status = _centre(data, loss, intercept, exactly=False)
+    (design, factor), xp = orthonormalise(centred, tame), data.xp
+    guess, y_square = factor.moment @ design.basis, factor.y_square
+    center = xp.concatenate([xp.zeros(int(intercept), design.dtype), abs(design.center)])
     rounding = design.eps * (factor.lengths + center) @ abs(design.basis)
-    resolved = factor.pivots > 2 * shift(y.dtype, design.size)
+    resolved = factor.pivots > 2 * shift(design.dtype, design.size)
     redundant = ~(resolved & (rounding < _ROUNDING_SHARE))
     status = first_that_holds(
         xp,
@@ -83,9 +84,9 @@ def prepare(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
 
 
 def prepare_penalised(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
-    centred, y, _, status = _centre(data, loss, intercept, exactly=True)
+    centred, tame, _, status = _centre(data, loss, intercept, exactly=True)
     (design, squares), xp = standardize(centred), data.xp
-    (y_square,) = design.data.weighted_sums(y * y)
+    (y_square,) = design.data.weighted_sums(tame(design.data.y) ** 2)
     finite = xp.isfinite(squares.sum() + y_square)
     status = first_that_holds(
         xp, (status != RUNNING, status), (~finite, NOT_FINITE), otherwise=RUNNING
@@ -101,28 +102,27 @@ def with_signs(data: Data, loss: BaseLoss) -> Data:
 
 def _centre(data: Data, loss: BaseLoss, intercept: bool, exactly: bool) -> _Centred:
     """Unless `exactly`, columns whose means are near 0 may stay as they are."""
-    xp, weights = data.xp, data.weights
-    used = weights != 0
-    rows, invalid = data.total((xp.count_nonzero(used), xp.count_nonzero(~is_nonnegative(weights))))
+    xp, (shares, total, effective_rows) = data.xp, as_shares(with_signs(data, loss))
+    rows = data.total(xp.count_nonzero(data.weights > 0))
+    negative = data.largest(-data.weights.min()) > 0
     status = first_that_holds(
         xp,
-        ((rows == 0) | (invalid > 0), BAD_WEIGHTS),
+        (negative | ~is_positive(total), BAD_WEIGHTS),
         (loss.takes_labels and _has_bad_labels(data), BAD_LABELS),
         otherwise=RUNNING,
     )
-    data = with_signs(data, loss)
-    shares = data._replace(y=xp.where(used, data.y, 0), weights=weights / data.total(weights.sum()))
-    bulk, center = bulk_of(shares), xp.zeros(data.X.shape[1], data.y.dtype)
-    if intercept:
+    bulk = bulk_of(shares._replace(y=shares.masked(shares.y)))
+    center = xp.zeros(data.X.shape[1], data.y.dtype)
+    if intercept and (exactly or data.X.needs_centring):
         (means, gaps), _ = shares.sweep(
             lambda X, w: ((X.transpose(w), X.column_gaps(w)), ()), shares.weights
         )
         center = xp.where(gaps > 0, 0, means) if data.X.sparse else means
-        center = center if exactly else data.X.worthwhile_center(center)
     offset = bulk.middle if intercept and not loss.takes_labels else xp.zeros_like(bulk.middle)
     design = Design.from_fields({"center": center, "offset": offset, "intercept": intercept})
-    design, middle, reach = design.on(data), bulk.middle - offset, OUTLYING * bulk.spread
-    return _Centred(design, xp.clip(design.data.y, middle - reach, middle + reach), rows, status)
+    middle, reach = bulk.middle - offset, OUTLYING * bulk.spread
+    design = design.on_shares(shares, total, effective_rows)
+    return _Centred(design, lambda y: y.clip(middle - reach, middle + reach), rows, status)
 
 
 def _has_bad_labels(data: Data) -> Array:

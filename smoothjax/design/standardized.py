@@ -5,6 +5,7 @@ from typing import Any
 import jax
 
 from smoothjax._backend import Array
+from smoothjax.data.blocks import Dense
 from smoothjax.design.base import Design, rows_times
 from smoothjax.penalties.composite import Composite
 from smoothjax.penalties.objects import Penalty
@@ -43,8 +44,15 @@ class Standardized(Design):
         dtype = dtype or self.dtype
         factors = 1 / (self.spreads if columns is None else self.spreads[columns])
         weights = (self.data.weights * values).astype(dtype)
-        gram = self.data.X.gram(weights, lambda X: X.scaled(columns, factors, dtype), mostly_zero)
-        return self.data.total(gram)
+        # Scaling comes before any rounding to float32, which columns of any size could overflow.
+        before = dtype != self.dtype
+
+        def chosen(X: Dense) -> Dense:
+            X = X if columns is None else X.only(columns)
+            return X.scaled(factors, dtype) if before else X
+
+        gram = self.data.total(self.data.X.gram(weights, chosen, mostly_zero))
+        return gram if before else gram * self.xp.outer(factors, factors)
 
 
 def standardize(centred: Design) -> tuple[Standardized, Array]:

@@ -41,7 +41,7 @@ def sample(
     table = _table(data)
     with _clear_errors():
         # The key is formulaic's way to say what "." stands for.
-        columns = {"__formulaic_variables_available__": table.columns}
+        columns = {"__formulaic_variables_available__": list(table.columns)}
         parsed: Any = formulaic.Formula.from_spec(formula, context=columns)
     if not all(isinstance(getattr(parsed, side, None), SimpleFormula) for side in ("lhs", "rhs")):
         raise ValueError(f"{formula!r} needs one numeric response and one right side: 'y ~ x'.")
@@ -108,12 +108,9 @@ def _output(formula: str, frame: pd.DataFrame) -> str:
     """Sparse, if a column may turn into many dummies."""
     categorical = re.findall(r"\bC\(\s*`?([^`,)]+)", formula)
     probe = frame.iloc[:: len(frame) // 20_000 + 1]
-    many = [name for name in frame if 40 < probe[name].nunique() < len(probe) / 3]
-    return (
-        "sparse"
-        if any(frame[name].dtype.kind in "OU" or name in categorical for name in many)
-        else "numpy"
-    )
+    labels = [name for name in frame if frame[name].dtype.kind in "OU" or name in categorical]
+    many = any(40 < probe[name].nunique() < len(probe) / 3 for name in labels)
+    return "sparse" if many else "numpy"
 
 
 def _evaluate(spec: Any, frame: pd.DataFrame, context: Mapping[str, Any], output: Any) -> Any:
@@ -151,15 +148,18 @@ def _table(data: Any) -> Any:
     if isinstance(data, pd.Series | Mapping):
         columns = dict(data)
         data = pd.DataFrame(columns if any(map(np.ndim, columns.values())) else [columns])
-    return narwhals.from_native(data, eager_only=True)
+    # For pandas, narwhals would only spend 20 ms on importing its adapter.
+    return data if isinstance(data, pd.DataFrame) else narwhals.from_native(data, eager_only=True)
 
 
 def _frame(table: Any, names: Container[str]) -> pd.DataFrame:
     """The columns with these names, in pandas."""
     columns = [name for name in table.columns if name in names]
-    if isinstance(native := table.to_native(), pd.DataFrame):
+    if isinstance(table, pd.DataFrame):
+        if repeated := set(table.columns[table.columns.duplicated()]) & set(columns):
+            raise ValueError(f"The data have more than one column called {sorted(repeated)}.")
         return pd.DataFrame(
-            {name: _typed(native[name]) for name in columns}, native.index, copy=False
+            {name: _typed(table[name]) for name in columns}, table.index, copy=False
         )
     return pd.DataFrame({name: _typed(_series(table[name])) for name in columns}, range(len(table)))
 
@@ -193,7 +193,7 @@ def _column(table: Any, frame: pd.DataFrame, role: str, value: Any) -> pd.Series
         if value not in found:
             raise ValueError(f"{role}={value!r} is not a column of the data.")
         return found[value]
-    if isinstance(value, pd.Series) and isinstance(table.to_native(), pd.DataFrame):
+    if isinstance(value, pd.Series) and isinstance(table, pd.DataFrame):
         return value if value.index.equals(frame.index) else value.reindex(frame.index)
     if len(value) != len(frame):
         raise ValueError(f"{role} has {len(value)} values, but the data have {len(frame)} rows.")

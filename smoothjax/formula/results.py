@@ -87,16 +87,15 @@ class Results:
 
     @property
     def bse(self) -> Any:
-        variances = np.where(self._lonely, np.nan, self._covariance.diagonal(axis1=1, axis2=2))
-        return self._by_level(np.sqrt(variances).T, self.terms)
+        return self._by_level(self._errors.T, self.terms)
 
     @property
     def tvalues(self) -> Any:
-        return self.params / self.bse.where(self.bse > 0)
+        return self._by_level(self._statistics.T, self.terms)
 
     @property
     def pvalues(self) -> Any:
-        return 2 * special.stdtr(self._df, -abs(self.tvalues))
+        return self._by_level(self._pvalues.T, self.terms)
 
     @property
     def fittedvalues(self) -> Any:
@@ -112,7 +111,10 @@ class Results:
         """The pseudo R^2 of each level; NaN for Huber regression."""
         if np.isnan(self.levels[0]):
             return np.nan
-        rows, lines = self._data().rows, np.atleast_2d(self.fittedvalues.to_numpy().T)
+        rows, lines = (
+            self._data().rows,
+            np.atleast_2d(self.fit.predict(self._data().inputs.X, rearrange=False).T),
+        )
         values = [
             pseudo_r_squared(rows.y, *pair, rows.weights)
             for pair in zip(lines, self.levels, strict=True)
@@ -130,35 +132,18 @@ class Results:
 
         `kind` and `uniform` are as in `smoothjax.intervals`, and apply to bootstrap results.
         """
-        require_choice("kind", kind, ("percentile", "pivotal", "normal"))
-        require_level("alpha", alpha)
-        if self.draws is not None:
-            ends = intervals(
-                self._estimates, self.draws, kind=kind, coverage=1 - alpha, uniform=uniform
-            )
-        elif uniform:
-            raise ValueError("Uniform bands need draws; fit with vcov='score' or 'bootstrap'.")
-        else:
-            ends = self._ends(self._estimates, self.bse.to_numpy().T, alpha)
-        ends = np.where(self._lonely[:, None], np.nan, ends.reshape(len(self.levels), -1, 2))
-        return pd.DataFrame(ends.reshape(-1, 2), self._labels)
+        return pd.DataFrame(self._intervals(alpha, kind, uniform).reshape(-1, 2), self._labels)
 
     def tidy(self, alpha: float = 0.05, **options: Any) -> pd.DataFrame:
         """One row for each level and term. Options are those of `conf_int`."""
-        columns = {
-            "estimate": self.params,
-            "std_error": self.bse,
-            "statistic": self.tvalues,
-            "p_value": self.pvalues,
-        }
-        low, high = self.conf_int(alpha, **options).to_numpy().T
+        names = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+        numbers = self._numbers(alpha, **options).reshape(-1, len(names))
         labels = pd.MultiIndex.from_product([self._level_index, self.terms]).to_frame(index=False)
-        flat = {name: column.to_numpy().T.ravel() for name, column in columns.items()}
-        return labels.assign(**flat, conf_low=low, conf_high=high)
+        return labels.assign(**dict(zip(names, numbers.T, strict=True)))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table that prints as text, shows as HTML in a notebook, and converts to LaTeX."""
-        return summarise(self, alpha)
+        return summarise(self, self._numbers(alpha), alpha)
 
     def predict(
         self,
@@ -259,6 +244,36 @@ class Results:
         model = self._data()
         kind = model.vcov if model.vcov not in ("bootstrap", "score") else "robust"
         return diagnosed_covariance(self.fit, model.inputs, kind, model.lags, joint=True)[0]
+
+    @property
+    def _errors(self) -> Any:
+        return np.sqrt(np.where(self._lonely, np.nan, self._covariance.diagonal(axis1=1, axis2=2)))
+
+    @property
+    def _statistics(self) -> Any:
+        return self._estimates / np.where(self._errors > 0, self._errors, np.nan)
+
+    @property
+    def _pvalues(self) -> Any:
+        return 2 * special.stdtr(self._df, -abs(self._statistics))
+
+    def _intervals(self, alpha: float, kind: str = "percentile", uniform: bool = False) -> Any:
+        require_choice("kind", kind, ("percentile", "pivotal", "normal"))
+        require_level("alpha", alpha)
+        if self.draws is not None:
+            ends = intervals(
+                self._estimates, self.draws, kind=kind, coverage=1 - alpha, uniform=uniform
+            )
+        elif uniform:
+            raise ValueError("Uniform bands need draws; fit with vcov='score' or 'bootstrap'.")
+        else:
+            ends = self._ends(self._estimates, self._errors, alpha)
+        return np.where(self._lonely[:, None], np.nan, ends)
+
+    def _numbers(self, alpha: float, **options: Any) -> Any:
+        """The columns of `tidy`, with shape (levels, terms, 6)."""
+        ends = self._intervals(alpha, **options)
+        return np.dstack([self._estimates, self._errors, self._statistics, self._pvalues, ends])
 
     @property
     def _df(self) -> float:

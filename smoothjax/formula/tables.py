@@ -66,8 +66,9 @@ class Summary:
     _repr_html_ = as_html
 
 
-def summarise(results: Any, alpha: float) -> Summary:
-    huber, tidy = np.isnan(results.levels[0]), results.tidy(alpha)
+def summarise(results: Any, numbers: Any, alpha: float) -> Summary:
+    """`numbers` has a row of six for each level and term."""
+    huber = np.isnan(results.levels[0])
     facts = [f"{results.nobs:,} observations"]
     facts += [f"{results.weight_type} weights"] * bool(results.weight_type)
     covariance = _COVARIANCES[results.vcov]
@@ -83,7 +84,6 @@ def summarise(results: Any, alpha: float) -> Summary:
     letter, tables = "t" if results.clusters else "z", {}
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     formats = ["#.5g", "#.3g", ".2f", ".3f", "#.4g", "#.4g"]
-    numbers = tidy.iloc[:, 2:].to_numpy().reshape(len(results.levels), -1, 6)
     for index, rows in enumerate(numbers):
         cells = [list(map(format, row, formats)) for row in rows]
         tables[_title(results, index)] = pd.DataFrame(cells, list(results.terms), columns)

@@ -9,7 +9,7 @@ from smoothjax._backend import Array
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.placement import on_host
 from smoothjax.data.rows import Data
-from smoothjax.design.base import effective_rows
+from smoothjax.design.base import as_shares
 from smoothjax.inference.cautions import is_lonely, require_solved, rows_per_coefficient, warn_about
 from smoothjax.inference.density import hall_sheather, powell_hessian, quotient_hessian
 from smoothjax.inference.noise import Noise
@@ -149,7 +149,7 @@ def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
 def _nearby_levels(data: Data, loss: BaseLoss) -> Array:
     xp = data.xp
     level = xp.broadcast_to(xp.asarray(loss.quantile_level, data.y.dtype), loss.shape)
-    half = hall_sheather(xp, level, effective_rows(data, data.total(data.weights.sum())))
+    half = hall_sheather(xp, level, as_shares(data)[2])
     return xp.stack([level - half, level + half], axis=-1).ravel()
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from smoothjax._backend import Array
-from smoothjax.data.hashing import uniforms
+from smoothjax.data.hashing import scrambled, uniforms
 from smoothjax.design.base import rows_times
 from smoothjax.design.prepare import PreparedData
 from smoothjax.inference.scores import Influence
@@ -19,8 +19,8 @@ from smoothjax.solvers.objective import Limits, Objective
 from smoothjax.solvers.penalised import PenalisedSolver
 from smoothjax.status import CONVERGED
 
-# A draw need only be right to this share of a standard error.
-_TOL = 0.05
+# Within this share of a standard error, one more step leaves too little to widen the draws.
+_TOL = 0.15
 # The cube of a uniform number has mean 1 / 4 and variance 9 / 112.
 _CUBE_MEAN, _CUBE_DEVIATION = 1 / 4, (9 / 112) ** 0.5
 # As shares of how far a draw moves the fitted values: the narrowest width that is easy to start
@@ -45,7 +45,7 @@ class Resampler(NamedTuple):
     origin: Array
     """The params of the fit, less those of `local` for it."""
     slopes: Array
-    ids: Array
+    hashes: Array
     spread: Array
     """Of each row's multiplier, over that of the cube of a uniform number."""
 
@@ -74,7 +74,7 @@ class Resampler(NamedTuple):
             local,
             origin,
             slopes.astype(local.dtype),
-            data.ids,
+            scrambled(data.ids),
             spread.astype(local.dtype),
         )
 
@@ -106,7 +106,7 @@ class Resampler(NamedTuple):
 
     def _changes(self, seed: Array) -> Array:
         """Each row's multiplier, less 1. Those are positive, with variance 1 and skewness 1.06."""
-        u = uniforms(seed, self.ids, self.local.dtype)
+        u = uniforms(seed, self.hashes, self.local.dtype)
         return rows_times(self.spread, u * u * u - _CUBE_MEAN)
 
     def _gradient(self, changes: Array) -> Array:

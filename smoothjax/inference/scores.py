@@ -104,7 +104,7 @@ def influence(
     rounding += _NARROWEST_WIDTHS * NARROWEST_SHARE * prepared.scale
 
     objective, support = Objective(loss), design.effective_rows / design.size
-    point, curvatures = objective.at(design, params)
+    point, curved = objective.at(design, params)
     # The loss must stop falling within a rounding error downhill, which also suits a kink.
     gradient = point.gradient + l2 * params
     downhill = -gradient / (xp.sqrt(gradient @ gradient) + xp.finfo(design.dtype).tiny)
@@ -126,7 +126,7 @@ def influence(
         windows = InducedWindows(prepared, loss, params, hessian, variance, support, rounding)
         (inverse, tied), inflation = windows.settle(), 1 + _INFLATION / xp.sqrt(support)
     else:
-        inverse, inflation = xp.inverse(hessian(curvatures)), xp.ones_like(support)
+        inverse, inflation = xp.inverse(hessian(curved.values)), xp.ones_like(support)
         tied = xp.bool_(loss.width_name is not None and loss.width <= rounding)
     diagnosis = Diagnosis(solves, support, side, tied)
     return Influence(loss, params, inverse, l2 * params, inflation, diagnosis)

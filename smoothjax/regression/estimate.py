@@ -18,6 +18,7 @@ from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, Solution
 from smoothjax.regression.ties import rounded
 from smoothjax.solvers.implicit import Minimiser, WidthEquation, differentiable
+from smoothjax.solvers.screening import is_worth_screening
 from smoothjax.status import BAD_PARAMETER, first_that_holds
 
 # The values that a fit keeps for each row: Newton's method, and the interior point method.
@@ -67,7 +68,7 @@ def _search(
     def exactly(single: BaseLoss, near: solve.Smoothed | None) -> Solution:
         return solve.exactly(prepared, single, options, status(single), near)
 
-    limit = together(data, NEWTON_VECTORS)
+    limit = 1 if is_worth_screening(prepared.design) else together(data, NEWTON_VECTORS)
     solutions = each_level(smoothly, xp, loss, start, limit=limit, batches=solver is None)
     if solver is None and (loss.exact or solve.may_need_exact(loss)):
         solutions = each_level(exactly, xp, loss, solutions, limit=together(data, EXACT_VECTORS))

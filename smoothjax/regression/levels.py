@@ -10,6 +10,7 @@ from smoothjax.losses.base import BaseLoss
 _MOST_TOGETHER = 32
 # Fits that run together may hold this many numbers, or as many as X if that is more.
 _ROOM = 2**21
+_MOST_TOGETHER_ON_HOST, _ROOM_ON_HOST = 256, 2**18
 
 
 def each_level(
@@ -37,5 +38,13 @@ def each_level(
 def together(data: Data, vectors: int) -> int:
     """How many fits should share passes over X, if each keeps this many values for each row."""
     rows, columns = data.X.shape
+    if not data.xp.compiles:
+        return max(
+            min(
+                _MOST_TOGETHER_ON_HOST,
+                max(_ROOM_ON_HOST, rows * columns // 2) // (columns**2 + vectors * rows),
+            ),
+            1,
+        )
     room = max(_ROOM, rows * columns if data.X.in_memory and not data.X.sparse else 0)
     return max(min(_MOST_TOGETHER, room // (1 + columns**2 + vectors * rows)), 1)

@@ -7,7 +7,7 @@ import numpy as np
 from smoothjax._arrays import ArrayLike, is_traced, require_level
 from smoothjax._backend import Array
 from smoothjax.data.containers import matrix
-from smoothjax.data.hashing import seeds_of, uniforms
+from smoothjax.data.hashing import scrambled, seeds_of, uniforms
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
 from smoothjax.design.base import rows_times
@@ -55,11 +55,11 @@ def pivotal_strength(
 
 def _largest_noise(data: Data, seeds: Array, level: Any, confidence: Any, *, scaled: bool) -> Array:
     xp, design = data.xp, prepare_penalised(data, Squared(), intercept=True).design
-    means, ids = design.moment(xp.ones_like(data.y)), data.ids
+    means, hashes = design.moment(xp.ones_like(data.y)), scrambled(data.ids)
     units = design.spreads / design.deviations if scaled else design.spreads
 
     def largest(seed: Array) -> Array:
-        below = (uniforms(seed, ids, design.dtype) < level).astype(design.dtype)
+        below = (uniforms(seed, hashes, design.dtype) < level).astype(design.dtype)
         sums = design.moment(level - below)
         sums -= rows_times(means, sums[:1])  # the intercept takes up the mean slope
         return abs(rows_times(units, sums))[1:].max(axis=0)

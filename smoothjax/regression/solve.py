@@ -13,11 +13,12 @@ from smoothjax.solvers.exact import ExactProblem, ExactSolution, doubtful_count
 from smoothjax.solvers.first_order import descend
 from smoothjax.solvers.newton import Newton
 from smoothjax.solvers.objective import Limits, Objective
+from smoothjax.solvers.screening import is_worth_screening, run_screened
 from smoothjax.status import CONVERGED, MAX_STEPS, RUNNING, SEPARATED, STALLED, first_that_holds
 
 NARROWEST_SHARE = 1e-10
 """Of the first width. Below it, rows of high leverage are lost to rounding."""
-# A quantile's first width is meant to be twice its root. With none this far below, there are ties.
+# A quantile's first width is an estimate of its root. With none this far below, there are ties.
 _TIED_SHARE = 1 / 100
 _NARROWEST_SLACKS = 8  # and a width must span this many roundings of a residual
 
@@ -97,8 +98,10 @@ def by_newton(
     path = Continuation(
         objective, rule, newton.start(objective, rule, params, prepared.scale, status)
     )
-    objective, rule, iterate = path.run(
-        newton, "steps", _has_no_root if may_need_exact(loss) else None
+    until = _has_no_root if may_need_exact(loss) else lambda _: zero != 0
+    screens = loss.piecewise_linear and is_worth_screening(design)
+    objective, rule, iterate = (
+        run_screened(path, newton, until) if screens else path.run(newton, "steps", until)
     )
 
     ended, no = iterate.status, zero != 0

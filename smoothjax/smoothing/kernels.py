@@ -35,6 +35,11 @@ class BaseKernel:
     radius: float = field(repr=False)
     """The edge of the support, or the point past which the mass is below float64's rounding."""
 
+    @property
+    def cutoff(self) -> float:
+        """A point past which the tails are below 1e-8, and so move no fit."""
+        return self.radius
+
     def tails(self, z: Array) -> Sequence[Array]:
         """T_1, T_0 and T_(-1): what a kink adds to a value, a slope and a curvature."""
         return [self.tail(order, z) for order in (1, 0, -1)]
@@ -86,16 +91,16 @@ _MILLS_RATIO = (
 )  # fmt: skip
 
 
-_FLOAT32_REACH = 6.0  # every Gaussian tail is below 1e-9 from here on
+GAUSSIAN_CUTOFF = 6.0  # every Gaussian tail is below 1e-8 from here on
 
 
 @functools.cache
 def _gaussian_root(order: int) -> tuple[float, list[float]]:
     """T_k(0), and a polynomial P with T_k(z) = T_k(0) ((1 - z / 6) P(z))^4 to within 2e-7."""
-    z = (1 + chebyshev.chebpts2(400)) * _FLOAT32_REACH / 2
+    z = (1 + chebyshev.chebpts2(400)) * GAUSSIAN_CUTOFF / 2
     survival = np.vectorize(math.erfc)(z / math.sqrt(2)) / 2
     tail = _gaussian_recurrence(order, z, np.exp(-z * z / 2) / math.sqrt(2 * math.pi), survival)
-    root, taper = (tail / tail[0]) ** 0.25, 1 - z / _FLOAT32_REACH
+    root, taper = (tail / tail[0]) ** 0.25, 1 - z / GAUSSIAN_CUTOFF
     powers = (taper * root**3)[:, None] * z[:, None] ** np.arange(1, 8)
     return float(tail[0]), [1.0, *np.linalg.lstsq(powers, (root - taper) * root**3)[0].tolist()]
 
@@ -122,9 +127,9 @@ def _gaussian(order: int, z: Array) -> Array:
     if order >= 0 and _is_compiled_float32(z):
         # With no exponential or division, XLA recomputes this wherever it is needed instead of
         # storing it, and a loss runs near the speed of memory.
-        z = _clamp(z, _FLOAT32_REACH)
+        z = _clamp(z, GAUSSIAN_CUTOFF)
         peak, coefficients = _gaussian_root(order)
-        taper = (_FLOAT32_REACH - z) * (1 / _FLOAT32_REACH)
+        taper = (GAUSSIAN_CUTOFF - z) * (1 / GAUSSIAN_CUTOFF)
         return peak * (taper * _horner(coefficients, z)) ** 4
     z, density, survival = _normal(z)
     return density if order == -1 else _gaussian_recurrence(order, z, density, survival)
@@ -132,6 +137,10 @@ def _gaussian(order: int, z: Array) -> Array:
 
 class _Gaussian(BaseKernel):
     """Its three tails share one exponential and one ratio."""
+
+    @property
+    def cutoff(self) -> float:
+        return GAUSSIAN_CUTOFF
 
     def tails(self, z: Array) -> Sequence[Array]:
         if _is_compiled_float32(z):

@@ -7,6 +7,7 @@ cheap or progress is slow. A bound on the step and backtracking make any start s
 On the host, all of this also takes a batch; see `smoothjax._backend.host`.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from smoothjax._backend import Array
@@ -30,6 +31,8 @@ _SMALL_HESSIAN = 2e5
 # The host visits only rows that have curvature. Their Hessian costs no more than a pass while the
 # columns, times `_curved_share`, are fewer than this.
 _CHEAP_HESSIAN = 3
+# A Hessian that only steers leaves out rows with less than this share of the mean curvature.
+_NEGLIGIBLE = 0.05
 # A step that leaves this share of the squared gradient is slow. Those get a Hessian at intervals
 # of half the columns, which about doubles their cost, or at most this many steps.
 _SLOW, _LONGEST_WAIT = 0.1, 16
@@ -89,7 +92,7 @@ class Newton(NamedTuple):
     def step(self, objective: Objective, rule: Any, old: Iterate) -> Iterate:
         """One pass over the data, and one over the rows with curvature if a Hessian is due."""
         design, limits, xp, move = self.design, self.limits, self.design.xp, old.move
-        point, curvatures = objective.at(design, old.point.params + move, rule)
+        point, curved = objective.at(design, old.point.params + move, rule)
         before, after = xp.dot(old.point.gradient, move), xp.dot(point.gradient, move)
         accepted = old.restarted | self._descends(old.point, point, before, after)
         length, steepness = _norm(xp, move), _norm(xp, point.gradient)
@@ -104,7 +107,12 @@ class Newton(NamedTuple):
         curvature = xp.maximum(point.curvature, damping)
 
         def true_inverse(due: Any, fallback: Array) -> Array:
-            hessian = design.reweighted(objective.weights).gram(curvatures * due)
+            counts = (
+                due
+                if self.is_small
+                else due & (deep | (abs(curved.values) > _NEGLIGIBLE * curvature))
+            )
+            hessian = curved.design.gram(curved.values * counts)
             inverse = xp.positive_inverse((hessian + damping * xp.identity_like(move)) / curvature)
             return xp.select(xp.isfinite(inverse[0, 0]), inverse, fallback)  # unless not convex
 
@@ -112,8 +120,9 @@ class Newton(NamedTuple):
             inverse = true_inverse(accepted, old.inverse_hessian)
         else:
             change = (point.gradient - old.point.gradient) / curvature
-            model = _bfgs(xp, old.inverse_hessian, move, change)
             due = accepted & (deep | (~precise & self._wants_hessian(objective, old, point)))
+            update = functools.partial(_bfgs, xp, old.inverse_hessian, move, change)
+            model = xp.when(~due, update, old.inverse_hessian, cheap=True)
             inverse = xp.when(due, lambda: true_inverse(due, model), model)
 
         direction = xp.matvec(inverse, point.gradient) / -curvature

@@ -1,10 +1,15 @@
 """The mean loss over a design, and its derivatives at given params."""
 
+import math
 from typing import Any, NamedTuple
 
 from smoothjax._backend import Array
 from smoothjax.design.base import Design, Terms
 from smoothjax.losses.base import BaseLoss
+from smoothjax.smoothing.kernels import GAUSSIAN_CUTOFF
+
+# With more columns than this, copying out the curved rows for one pass costs more than it saves.
+_NARROW = 32
 
 
 class Limits(NamedTuple):
@@ -54,6 +59,13 @@ class Point(NamedTuple):
         return xp.sqrt(square / (self.slope_square + xp.finfo(design.dtype).tiny))
 
 
+class Curvatures(NamedTuple):
+    """`design.gram(values)` is the Hessian. The design may leave out rows that have none."""
+
+    design: Any
+    values: Array
+
+
 class Objective(NamedTuple):
     """What may differ between problems that share a design."""
 
@@ -62,19 +74,63 @@ class Objective(NamedTuple):
     """In place of the design's own, as in a bootstrap draw."""
     shifts: Array | None = None
     """An amount to take from each row's prediction, as the method of multipliers does."""
+    straight: Point | None = None
+    """What rows that the design leaves out add, as a linear function through this point."""
 
     def with_width(self, width: Array) -> "Objective":
         return Objective(self.loss.with_width(width), *self[1:])
 
-    def at(self, design: Design, params: Array, rule: Any = None) -> tuple[Point, Array]:
-        """The point, with what `rule` needs of it, and the curvature of each row."""
-        needs_drift = bool(rule and rule.needs_drift)
+    def at(self, design: Design, params: Array, rule: Any = None) -> tuple[Point, Curvatures]:
+        """The point, with what `rule` needs of it, and the curvature of the rows."""
+        narrow = design.size <= _NARROW and self.straight is None
+        screened = self.screened(design, params, self.reach(rule)) if narrow else None
+        objective, design = screened or (self, design.reweighted(self.weights))
+        return objective._on_rows(design, params, rule)
+
+    def reach(self, rule: Any) -> Array:
+        """How far from a kink a row adds anything but a straight line to a `Point`."""
+        if not self.loss.piecewise_linear:
+            return math.inf
+        watched = GAUSSIAN_CUTOFF * self.loss.reach if rule and rule.watches else 0
+        return self.loss.width * max(self.loss.kernel.cutoff, watched)
+
+    def screened(
+        self, design: Design, params: Array, reach: Array
+    ) -> tuple["Objective", Any] | None:
+        """The same objective on the rows within `reach` of the kink, if that saves work.
+
+        The other rows enter as the straight line that they add up to.
+        """
+        if design.xp.compiles or not self.loss.piecewise_linear:
+            return None
+
+        def split(fitted: Array, y: Array, *shifts: Array) -> tuple[Array, Terms]:
+            errors = (fitted - shifts[0] if shifts else fitted) - y
+            left, right = self.loss.slopes_at(y)
+            slope = (errors > 0).astype(errors.dtype)
+            slope *= right - left
+            slope -= right
+            return abs(errors) <= reach, Terms([slope * errors, slope * slope], [slope])
+
+        found = design.reweighted(self.weights).screen(params, split, *self._shifts)
+        if found is None:
+            return None
+        design, shifts, ((value, slope_square), (gradient,), _) = found
+        straight = Point(params, value, gradient, slope_square, 0 * value)
+        return Objective(self.loss, None, shifts[0] if shifts else None, straight), design
+
+    @property
+    def _shifts(self) -> list[Array]:
+        return [] if self.shifts is None else [self.shifts]
+
+    def _on_rows(self, design: Design, params: Array, rule: Any) -> tuple[Point, Curvatures]:
+        needs_drift, watches = bool(rule and rule.needs_drift), bool(rule and rule.watches)
 
         def terms(fitted: Array, y: Array, *shifts: Array) -> Terms:
             fitted = fitted - shifts[0] if shifts else fitted
             value, slope, curvature = self.loss.derivatives(fitted, y)
             means, moments = [value, slope * slope, curvature], [slope]
-            if rule and (needs_drift or rule.watches):
+            if needs_drift or watches:
                 residuals = y - fitted
                 if needs_drift:
                     moments.append(residuals * curvature)
@@ -82,13 +138,13 @@ class Objective(NamedTuple):
                 means += rule.watch(self.loss, residuals)
             return Terms(means, moments, [curvature])
 
-        shifts = () if self.shifts is None else (self.shifts,)
-        means, moments, (curvatures,) = design.reweighted(self.weights).sweep(
-            params, terms, *shifts
-        )
+        means, (gradient, *drifts), (curvatures,) = design.sweep(params, terms, *self._shifts)
         value, slope_square, curvature, *watched = means
-        drift, drift_square = (moments[1], watched.pop(0)) if needs_drift else (None, None)
+        if (line := self.straight) is not None:
+            value += line.value + design.xp.dot(line.gradient, params - line.params)
+            gradient, slope_square = gradient + line.gradient, slope_square + line.slope_square
+        drift, drift_square = (drifts[0], watched.pop(0)) if needs_drift else (None, None)
         point = Point(
-            params, value, moments[0], slope_square, curvature, drift, drift_square, tuple(watched)
+            params, value, gradient, slope_square, curvature, drift, drift_square, tuple(watched)
         )
-        return point, curvatures
+        return point, Curvatures(design, curvatures)

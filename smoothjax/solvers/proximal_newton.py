@@ -88,7 +88,7 @@ class PenalisedProblem(NamedTuple):
             old.move,
             self.limits,
         )
-        new, curvatures = self.objective.at(design, old.point.params + move)
+        new, curved = self.objective.at(design, old.point.params + move)
         accepted, damping = self._judge(old, new)
 
         convex, curvature = self.penalty.tangent(new.params), self.curvature(new)
@@ -117,13 +117,14 @@ class PenalisedProblem(NamedTuple):
         def propose() -> tuple[Array, Array, Array]:
             forcing = xp.minimum(xp.maximum(residual / slope, _LEAST_FORCING), _MOST_FORCING)
             model = QuadraticModel(
-                design.reweighted(self.objective.weights),
+                curved.design,
                 new.params,
                 new.gradient / curvature,
-                xp.maximum(curvatures, 0) / curvature,
+                xp.maximum(curved.values, 0) / curvature,
                 convex.times(1 / curvature),
                 damping,
                 xp.maximum(residual * forcing, allowed / 3) / curvature,
+                design.data.length,
             )
             move, lipschitz = model.minimise(sparse, duals / curvature, old.lipschitz)
             gain = convex.value(new.params) - convex.value(new.params + move)

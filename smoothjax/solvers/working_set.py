@@ -37,11 +37,13 @@ class QuadraticModel(NamedTuple):
     penalty: Composite
     damping: Array
     tol: Array
+    rows: int
+    """In all the data; `design` may leave out those with no curvature."""
 
     def minimise(self, sparse: Array, duals: Array, lipschitz: Array) -> tuple[Array, Array]:
         """The move, and FISTA's Lipschitz constant. `sparse` is a proximal step from here."""
         xp, size = self.design.xp, len(sparse)
-        sizes = [m for m in _SIZES if m < min(size / 2, 3 * self.design.data.length)]
+        sizes = [m for m in _SIZES if m < min(size / 2, 3 * self.rows)]
         sizes = sizes if self.penalty.direct else sizes[1::2]  # each compiles the whole iteration
         on_all = functools.partial(self._on_all, duals, lipschitz)
         if self.penalty.jumps or not self.penalty.kinked or not sizes:
