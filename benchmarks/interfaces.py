@@ -1,7 +1,7 @@
 """Every feature through every interface, each call in a new process.
 
-With `BASELINE` set to another checkout, each figure comes with its ratio to that checkout's. `CALLS`
-may list some of the calls, with semicolons between.
+With `BASELINE` set to another checkout, each figure comes with its ratio to that checkout's.
+`CALLS` may list some of the calls, with semicolons between.
 """
 
 import json

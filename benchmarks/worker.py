@@ -162,7 +162,7 @@ def scikit_learn(task, X, y, levels):
 
 
 def _summaries(task, X, y, fit):
-    """Fit formulas and print their summaries. The answer is each one's slope of the first column."""
+    """Fit formulas and print their summaries. The answer is each one's first slope."""
     import pandas as pd
 
     if task == "small_formula":
@@ -192,7 +192,7 @@ def _megabytes(field):
 
 
 def measure(call):
-    """Seconds for the first call and for a later one, the first's peak megabytes, and the answer."""
+    """Seconds for the first call and a later one, the first's peak megabytes, and the answer."""
     times, peak = [], np.nan
     while not times or ((sum(times[1:]) < 0.5 or len(times) < 4) and sum(times) < 10):
         before = np.nan

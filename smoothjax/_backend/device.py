@@ -107,9 +107,6 @@ class Device:
     def weighted_sums(self, weights: Any, terms: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(weights @ fence(values) for values in terms)
 
-    def in_blocks(self, function: Callable[..., Sequence[Any]], *vectors: Any) -> Sequence[Any]:
-        return function(*vectors)
-
     def sums_up_to(self, limits: Any, values: Any, weights: Any) -> Any:
         return _product((values[None] <= limits[:, None]).astype(weights.dtype), weights)
 

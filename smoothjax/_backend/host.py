@@ -15,8 +15,6 @@ import numpy as np
 
 from smoothjax._backend.progress import Progress, with_progress
 
-BLOCK_VALUES = 2**14
-"""A few arrays of this many values stay in the second-level cache."""
 # Below this many entries, gathering a subset costs more than computing them all.
 _WORTH_GATHERING = 512
 # Above this size, halving a triangle beats LAPACK's general inverse, which ignores the zeros.
@@ -154,12 +152,6 @@ class Host:
     def weighted_sums(self, weights: Any, terms: Sequence[Any]) -> tuple[Any, ...]:
         """The product of `weights` with each of several arrays of values for the rows."""
         return tuple([self.dot(weights, values) for values in terms])
-
-    def in_blocks(self, function: Callable[..., Sequence[Any]], *vectors: Any) -> Sequence[Any]:
-        """The sums that `function` gives, taken over parts of the vectors that fit the cache."""
-        starts = range(0, len(vectors[0]), BLOCK_VALUES)
-        parts = [function(*[v[start : start + BLOCK_VALUES] for v in vectors]) for start in starts]
-        return parts[0] if len(parts) == 1 else np.sum(parts, axis=0)
 
     def sums_up_to(self, limits: Any, values: Any, weights: Any) -> Any:
         """For each limit, the sum of the weights of the values that do not exceed it."""

@@ -47,6 +47,7 @@ _FEWEST_ROWS = 0.5
 # of the narrowest width, that ends the search, as Newton's method only crawls from there on.
 _STUCK, _SUSPECT = 0.5, 30
 
+_LEAST_REST = 0.1  # of a window that holds everything, whose width must still come down
 _WIDENING = 2
 """The most by which one step widens. A loss that is too wide is slower to leave than to enter."""
 _BOUND_GROWTH = 1.2  # as in Rprop: less than the halving, so that a cycle dies out
@@ -150,7 +151,7 @@ class WindowRule(NamedTuple):
         # Where the fit can follow the rows in the window, narrowing it sheds none of them.
         unexplained = review.unexplained / (loss.width * loss.window_scale) ** 2
         elasticity = xp.minimum(window.variance, unexplained) + design.eps
-        step = xp.log((self.share + pulled) / held) / elasticity
+        step = _newton_step(xp, held, self.share + pulled, elasticity)
         drift = point.in_standard_errors(design, point.drift)
 
         share, exact, bound, last_step = self.share, self.exact, self.bound, self.last_step
@@ -163,7 +164,7 @@ class WindowRule(NamedTuple):
                 biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
             )
             exact = exact | (biased & (share * rows < _FEWEST_ROWS))
-            step = xp.log((share + pulled) / held) / elasticity
+            step = _newton_step(xp, held, share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (share + pulled))
             exact = exact | (stuck & (loss.width < _SUSPECT * self.narrowest))
@@ -178,6 +179,12 @@ class WindowRule(NamedTuple):
         exact = exact | (width <= self.narrowest)
         rule = self._replace(share=share, exact=exact, last_step=step, bound=bound)
         return objective.with_width(width), rule, width == loss.width
+
+
+def _newton_step(xp: Any, held: Array, wanted: Array, elasticity: Array) -> Array:
+    """In the log width, on a scale on which the mass of normal residuals is a straight line."""
+    rest, wanted_rest = (xp.maximum(1 - mass * mass, _LEAST_REST) for mass in (held, wanted))
+    return xp.log((wanted / held) ** 2 * rest / wanted_rest) * rest / (2 * elasticity)
 
 
 def _is_biased(loss: BaseLoss, size: int, drift_square: Array, mass: Array) -> Array:

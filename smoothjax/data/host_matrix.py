@@ -1,23 +1,24 @@
 """X on the host: an array, a SciPy sparse matrix, or pieces that are read again for each pass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from smoothjax._backend import Array
-from smoothjax._backend.host import BLOCK_VALUES
 from smoothjax._backend.progress import Progress
 from smoothjax.data.blocks import Dense, WithOnes, with_ones
 from smoothjax.data.matrix import BlockFunction, Matrix, Transform
 from smoothjax.data.source import Source
 from smoothjax.data.sparse import Compressed, is_sparse, with_values
 
+# A dozen arrays of this many values stay in the second-level cache.
+_BLOCK_VALUES = 2**14
 # A block should stay in the third-level cache. Smaller ones leave BLAS on one thread.
 _BLOCK_ENTRIES = 2**19
 _FEWEST_BLOCK_ROWS = 512
 # A pass that keeps only a few values for each row can take more rows at a time.
-_LIGHT_VALUES = 4 * BLOCK_VALUES
+_LIGHT_VALUES = 4 * _BLOCK_VALUES
 # A piece that is read or converted is held beside the caller's memory, so it is kept smaller.
 _PIECE_ENTRIES = 2**18
 # The most that a sparse block may take when it is made dense, or the rows copied out of a stream.
@@ -57,7 +58,7 @@ class HostMatrix(Matrix):
     def sweep(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
         members = weights.size // len(weights)
         sums: Any = None
-        for span, block in self._blocks(members, BLOCK_VALUES):
+        for span, block in self._blocks(members, _BLOCK_VALUES):
             more, each = function(block, weights[span], *[array[span] for array in values])
             if block.shape[0] == self.length:
                 return more, each
@@ -70,7 +71,14 @@ class HostMatrix(Matrix):
                 whole[span] = part
         return sums, tuple(wholes)
 
-    def screen(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
+    def sums_beside(self, function: Callable[..., Any], weights: Array, *values: Array) -> Any:
+        spans = [
+            slice(start, start + _BLOCK_VALUES) for start in range(0, self.length, _BLOCK_VALUES)
+        ]
+        parts = [function(weights[span], *[array[span] for array in values]) for span in spans]
+        return parts[0] if len(parts) == 1 else np.sum(parts, axis=0)
+
+    def screen(self, function: Callable[..., Any], weights: Array, *values: Array) -> Any:
         if self.length < max(_FEWEST_SCREENED, _SCREENED_FOR_EACH * self.width):
             return None
         room = self.length if self.in_memory else _STORED_ENTRIES // max(self.width, 1)

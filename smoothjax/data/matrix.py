@@ -35,7 +35,11 @@ class Matrix(Node):
         """
         return self.sweep(lambda X, w: ((transform(X).gram(w),), ()), weights)[0][0]
 
-    def screen(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
+    def sums_beside(self, function: Callable[..., Any], weights: Array, *values: Array) -> Any:
+        """The sums from a function of a block's weights and values alone. X is not read."""
+        return self.sweep(lambda _, *rest: (function(*rest), ()), weights, *values)[0]
+
+    def screen(self, function: Callable[..., Any], weights: Array, *values: Array) -> Any:
         """For a function that gives (sums, mask): the sums, and the rows in the masks.
 
         Those come as a matrix and their positions. The result is None if they are too many to be

@@ -33,13 +33,13 @@ def bulk_of(data: Data) -> Bulk:
     eps = float(xp.finfo(y.dtype).eps)
 
     def trim(old: Bulk) -> Bulk:
-        def sums(y: Array, weights: Array) -> tuple[Array, ...]:
+        def sums(weights: Array, y: Array) -> tuple[Array, ...]:
             away = abs(y - old.middle)
             kept, core = (~(away > k * old.spread) * weights for k in (OUTLYING, _CORE))
             return kept.sum(), kept @ y, kept @ away, core.sum(), core @ y, core @ abs(y)
 
         total, moment, distance, core_total, core_moment, core_size = data.total(
-            xp.in_blocks(sums, y, data.weights)
+            data.X.sums_beside(sums, data.weights, y)
         )
         middle, spread = moment / total, distance / total
         # Outliers that are too many to trim, and so large that the core would be lost to rounding.

@@ -32,11 +32,21 @@ class PrimalDual(NamedTuple):
 
 class _Progress(NamedTuple):
     current: PrimalDual
+    gap: Array
     polished: Array
-    """The params that pass exactly through the rows which those of `current` nearly touch."""
-    imbalance: Array
+    """The params that pass exactly through the rows which the last iterate nearly touched."""
     steps: Array
     status: Array
+
+
+class _Round(NamedTuple):
+    """The predictor, and then the corrector, are the same solve for different `wanted_parts`."""
+
+    count: Array
+    wanted_parts: Array
+    trial: PrimalDual
+    gap: Array
+    predicted: Array
 
 
 class Optimum(NamedTuple):
@@ -62,63 +72,61 @@ class LinearProgram(NamedTuple):
         duals = xp.array([share, 1 - share])
         # Every product of a dual and a part starts near the same size, as on the central path.
         parts = self._parts(residuals) + typical * xp.minimum(share, 1 - share)[None] / duals
+        gap = self._dot(duals, parts)
         start = _Progress(
-            PrimalDual(params, residuals, duals, parts), params, typical, xp.int32(0), status
+            PrimalDual(params, residuals, duals, parts), gap, params, xp.int32(0), status
         )
         end = xp.while_loop(is_running, self._step, start, "interior point steps")
         params, residuals, duals, _ = end.current
-        gap, polished_gap = (
-            self._dot(duals, self._parts(r)) for r in (residuals, self._residuals(end.polished))
-        )
+        polished_gap = self._dot(duals, self._parts(self._residuals(end.polished)))
         params, gap = xp.select(
-            polished_gap <= gap + self.tol, (end.polished, polished_gap), (params, gap)
+            polished_gap <= end.gap + self.tol, (end.polished, polished_gap), (params, end.gap)
         )
-        return Optimum(params, gap, end.imbalance, end.steps)
+        missing = self.target - self.design.moment(duals[0])
+        return Optimum(params, gap, xp.sqrt(missing @ missing), end.steps)
 
-    def _step(self, progress: _Progress) -> _Progress:
-        design, xp, current = self.design, self.design.xp, progress.current
-        params, residuals, duals, parts = current
+    def _step(self, old: _Progress) -> _Progress:
+        design, xp = self.design, self.design.xp
+        params, residuals, duals, parts = old.current
         # Each row's weight in the normal equations is vast on the fit, and slight off it.
         ratios = parts / duals
         scaling = 1 / (ratios[0] + ratios[1])
-        met, pull = design.moments(duals[0], scaling * residuals)
-        root, missing = self._inverse_root(scaling, params), self.target - met
-        gap, signs = self._dot(duals, parts), xp.array([[1], [-1]], design.dtype)
+        root, signs = self._inverse_root(scaling, params), xp.array([[1], [-1]], design.dtype)
 
-        def direction(wanted_parts: Any, excess: Array, pull: Array) -> PrimalDual:
-            """Newton's step to these parts, cut to what keeps the duals and the parts positive."""
-            d_params = root @ ((pull - missing) @ root)
-            d_residuals = -design.data.weights * design.apply(d_params)
+        def solve(last: _Round) -> _Round:
+            """Newton's step, cut to what keeps the duals and the parts positive."""
+            excess = residuals + last.wanted_parts[0] - last.wanted_parts[1]
+            move = root @ ((design.moment(duals[0] + scaling * excess) - self.target) @ root)
+            d_residuals = -design.data.weights * design.apply(move)
             d_duals = signs * (scaling * (excess + d_residuals))[None]
             relative = d_duals / duals
-            d_parts = wanted_parts - parts * (1 + relative)
+            d_parts = last.wanted_parts - parts * (1 + relative)
             dual_room, room = self._room(relative), self._room(d_parts / parts)
-            return PrimalDual(
-                room * d_params, room * d_residuals, dual_room * d_duals, room * d_parts
+            d_duals, d_parts = dual_room * d_duals, room * d_parts
+            trial = PrimalDual(
+                params + room * move,
+                residuals + room * d_residuals,
+                duals + d_duals,
+                parts + d_parts,
             )
+            gap = self._dot(trial.duals, trial.parts)
+            # The less the predictor gains, the more the corrector aims for the central path.
+            aim = (gap / old.gap) ** 3 * old.gap / (2 * design.data.length)
+            predicted = xp.select(last.count == 0, params + move, last.predicted)
+            return _Round(last.count + 1, (aim - d_duals * d_parts) / duals, trial, gap, predicted)
 
-        def advanced() -> PrimalDual:
-            step = direction(0, residuals, pull)
-            hoped = self._dot(duals + step.duals, parts + step.parts)
-            aim = (hoped / gap) ** 3 * gap / (2 * design.data.length)
-            wanted_parts = (aim - step.duals * step.parts) / duals
-            excess = residuals + wanted_parts[0] - wanted_parts[1]
-            step = direction(wanted_parts, excess, design.moment(scaling * excess))
-            return PrimalDual(*(old + change for old, change in zip(current, step, strict=True)))
-
-        later = xp.when(gap > self.tol, advanced, current, cheap=True)
+        first = _Round(xp.int32(0), xp.zeros_like(parts), old.current, old.gap, params)
+        _, _, trial, gap, predicted = xp.while_loop(lambda last: last.count < 2, solve, first)
+        lost = ~xp.isfinite(gap)
         status = first_that_holds(
             xp,
+            (lost, STALLED),
             (gap <= self.tol, CONVERGED),
-            (~xp.isfinite(gap + later.params.sum()), STALLED),
-            (progress.steps >= _MAX_STEPS, MAX_STEPS),
+            (old.steps + 1 >= _MAX_STEPS, MAX_STEPS),
             otherwise=RUNNING,
         )
-        going = status == RUNNING
-        polished, imbalance = params + root @ (pull @ root), xp.sqrt(missing @ missing)
-        return _Progress(
-            xp.select(going, later, current), polished, imbalance, progress.steps + going, status
-        )
+        current, gap, polished = xp.select(lost, old[:3], (trial, gap, predicted))
+        return _Progress(current, gap, polished, old.steps + 1, status)
 
     def _inverse_root(self, scaling: Array, params: Array) -> Array:
         """Of the normal equations."""

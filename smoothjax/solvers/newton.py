@@ -92,7 +92,10 @@ class Newton(NamedTuple):
     def step(self, objective: Objective, rule: Any, old: Iterate) -> Iterate:
         """One pass over the data, and one over the rows with curvature if a Hessian is due."""
         design, limits, xp, move = self.design, self.limits, self.design.xp, old.move
-        point, curved = objective.at(design, old.point.params + move, rule)
+        drifts = bool(rule and rule.needs_drift)
+        # A second product with all rows slows JAX's pass by a third, so there it waits for a need.
+        waits = drifts and xp.compiles and not self.is_small
+        point, curved = objective.at(design, old.point.params + move, rule, drifts and not waits)
         before, after = xp.dot(old.point.gradient, move), xp.dot(point.gradient, move)
         accepted = old.restarted | self._descends(old.point, point, before, after)
         length, steepness = _norm(xp, move), _norm(xp, point.gradient)
@@ -129,6 +132,9 @@ class Newton(NamedTuple):
         reach = _norm(xp, direction)
         rounding = limits.resolution + design.eps * _norm(xp, point.params)
         done = precise | (reach <= rounding) | limits.reached(point.value)
+        if waits:
+            needed = accepted & (done | deep | (self._crowd(objective, point) < _CROWD))
+            point = self._with_drift(objective, point, needed)
         stuck = ~accepted & (length <= rounding)
         status = first_that_holds(
             xp,
@@ -174,9 +180,10 @@ class Newton(NamedTuple):
         solved = (iterate.status == CONVERGED) | (iterate.status == STALLED)
         distance = ~solved * _norm(xp, iterate.move) / width
         # The fewer rows hold the fit in place, the closer it must stay to the path.
-        crowd = _curved_share(xp, objective, point) * design.effective_rows / design.size
         most = xp.select(objective.loss.width < iterate.deep_width, _DEEP_LEEWAY, 1)
-        leeway = xp.minimum(xp.fmax((crowd / _CROWD) ** 2, _LEAST_LEEWAY), most)
+        leeway = xp.minimum(
+            xp.fmax((self._crowd(objective, point) / _CROWD) ** 2, _LEAST_LEEWAY), most
+        )
         close = solved | (iterate.accepted & (distance <= leeway) & (iterate.status == RUNNING))
         if point.drift is None:
             return Review(point, close, NARROWING, design.size, width**2)
@@ -218,6 +225,25 @@ class Newton(NamedTuple):
         xp, tangent = self.design.xp, self.tangent(iterate)
         trusted = _norm(xp, tangent) < _TANGENT_REACH * objective.loss.width * objective.loss.reach
         return xp.select(trusted, tangent, xp.zeros_like(tangent))
+
+    def _crowd(self, objective: Objective, point: Point) -> Array:
+        """About how many rows for each coefficient lie in the curved part of the loss."""
+        design = self.design
+        return _curved_share(design.xp, objective, point) * design.effective_rows / design.size
+
+    def _with_drift(self, objective: Objective, point: Point, needed: Array) -> Point:
+        """Unless it is `needed`, that of residuals which are spread evenly over a width."""
+
+        def measured() -> tuple[Array, Array]:
+            found = objective.at(self.design, point.params, drifts=True)[0]
+            return found.drift, found.drift_square
+
+        even = (
+            0 * point.gradient,
+            point.curvature * (objective.loss.width * objective.loss.reach) ** 2,
+        )
+        drift, drift_square = self.design.xp.when(needed, measured, even)
+        return point._replace(drift=drift, drift_square=drift_square)
 
     def _descends(self, old: Point, new: Point, before: Array, after: Array) -> Array:
         """Armijo's test; and where rounding hides the change in value, the same test by slopes."""

@@ -80,12 +80,14 @@ class Objective(NamedTuple):
     def with_width(self, width: Array) -> "Objective":
         return Objective(self.loss.with_width(width), *self[1:])
 
-    def at(self, design: Design, params: Array, rule: Any = None) -> tuple[Point, Curvatures]:
-        """The point, with what `rule` needs of it, and the curvature of the rows."""
+    def at(
+        self, design: Design, params: Array, rule: Any = None, drifts: bool = False
+    ) -> tuple[Point, Curvatures]:
+        """The point, with what `rule` watches and any drift, and the curvature of the rows."""
         narrow = design.size <= _NARROW and self.straight is None
         screened = self.screened(design, params, self.reach(rule)) if narrow else None
         objective, design = screened or (self, design.reweighted(self.weights))
-        return objective._on_rows(design, params, rule)
+        return objective._on_rows(design, params, rule, drifts)
 
     def reach(self, rule: Any) -> Array:
         """How far from a kink a row adds anything but a straight line to a `Point`."""
@@ -123,27 +125,28 @@ class Objective(NamedTuple):
     def _shifts(self) -> list[Array]:
         return [] if self.shifts is None else [self.shifts]
 
-    def _on_rows(self, design: Design, params: Array, rule: Any) -> tuple[Point, Curvatures]:
-        needs_drift, watches = bool(rule and rule.needs_drift), bool(rule and rule.watches)
+    def _on_rows(
+        self, design: Design, params: Array, rule: Any, drifts: bool
+    ) -> tuple[Point, Curvatures]:
 
         def terms(fitted: Array, y: Array, *shifts: Array) -> Terms:
             fitted = fitted - shifts[0] if shifts else fitted
             value, slope, curvature = self.loss.derivatives(fitted, y)
             means, moments = [value, slope * slope, curvature], [slope]
-            if needs_drift or watches:
-                residuals = y - fitted
-                if needs_drift:
-                    moments.append(residuals * curvature)
-                    means.append(residuals * moments[1])
+            residuals = y - fitted
+            if drifts:
+                moments.append(residuals * curvature)
+                means.append(residuals * moments[1])
+            if rule and rule.watches:
                 means += rule.watch(self.loss, residuals)
             return Terms(means, moments, [curvature])
 
-        means, (gradient, *drifts), (curvatures,) = design.sweep(params, terms, *self._shifts)
+        means, (gradient, *more), (curvatures,) = design.sweep(params, terms, *self._shifts)
         value, slope_square, curvature, *watched = means
         if (line := self.straight) is not None:
             value += line.value + design.xp.dot(line.gradient, params - line.params)
             gradient, slope_square = gradient + line.gradient, slope_square + line.slope_square
-        drift, drift_square = (drifts[0], watched.pop(0)) if needs_drift else (None, None)
+        drift, drift_square = (more[0], watched.pop(0)) if drifts else (None, None)
         point = Point(
             params, value, gradient, slope_square, curvature, drift, drift_square, tuple(watched)
         )

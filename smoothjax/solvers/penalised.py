@@ -63,7 +63,7 @@ class PenalisedSolver(NamedTuple):
             self.problem(objective, tol), old.point.params, old.status
         )
         if rule and rule.watches:
-            point = objective.at(self.design, point.params, rule)[0]
+            point = objective.at(self.design, point.params, rule, rule.needs_drift)[0]
         return Round(point, old.steps + steps, old.rounds + 1, status)
 
     def review(self, objective: Objective, iterate: Round) -> Review:
