@@ -29,7 +29,7 @@ _FURTHEST_CENTRE = 3.0
 # With nearly as many coefficients as rows, the correction for them would divide by 0.
 _MOST_COEFFICIENTS_PER_ROW = 0.9
 
-MOST_RATE = 0.16
+MOST_RATE = 0.13
 """Smoothing moves each coefficient by about sqrt(rate) / 2 standard errors, through noise alone.
 This keeps a small sample within a fifth of one of its exact fit."""
 
@@ -40,8 +40,8 @@ _DRIFT_NOISE = 1 / (4 * math.pi * math.sqrt(2))
 _HARMLESS_DRIFT = 0.15
 # Bias is judged once the width is within this share of the root.
 _NEAR_ROOT = 0.15
-# A biased window that is left with fewer rows than this gives way to the exact fit.
-_FEWEST_ROWS = 0.5
+# A window that is to hold fewer rows than this gives way to the exact fit.
+_FEWEST_ROWS = 0.25
 
 # A window is stuck if its mass falls more slowly than this power of its width. Within this factor
 # of the narrowest width, that ends the search, as Newton's method only crawls from there on.
@@ -159,11 +159,14 @@ class WindowRule(NamedTuple):
             near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
             # Short of the minimiser, the drift holds some of the gradient that is left.
             square = drift**2 - point.in_standard_errors(design, point.gradient) ** 2
-            biased = near & _is_biased(loss, design.size, square, window.mass)
+            # Rows that the fit pulls in add noise too, but a window of little else excuses none.
+            biased = near & _is_biased(
+                loss, design.size, square, xp.minimum(window.mass, 1.5 * share)
+            )
             share, bound, last_step = xp.select(
                 biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
             )
-            exact = exact | (biased & (share * rows < _FEWEST_ROWS))
+            exact = exact | (share * rows < _FEWEST_ROWS)
             step = _newton_step(xp, held, share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (share + pulled))

@@ -43,9 +43,11 @@ class Homotopy(NamedTuple):
     may_be_exact: bool
     status: Array
 
-    def cold(self, loss: BaseLoss, params: Array) -> WarmStart:
+    def cold(self, loss: BaseLoss, params: Array, piloted: bool) -> WarmStart:
+        """If `piloted`, the params are a pilot's, which has come down to the target already."""
         design = self.prepared.design
         easy = _EASY_SHARE * widest(self.prepared, loss) / self._solver(self.penalty).tallness
+        easy = easy * (self.target == 0) if piloted else easy
         shifts = design.xp.zeros_like(design.data.y) if self.may_be_exact else None
         loss = loss.with_width(design.xp.maximum(self.target, easy))
         return WarmStart(Objective(loss, shifts=shifts), params)

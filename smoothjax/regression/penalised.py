@@ -97,14 +97,14 @@ def _search(
         status = first_that_holds(xp, (bad, BAD_PARAMETER), otherwise=prepared.status)
         params = prepared.guess if start is None else design.params(start.astype(dtype))
         width, may_be_exact = given(preset, single.width), single.exact
-        if width is None:
+        if piloted := width is None:
             width, params = pilot(prepared, single, limits, params, status)
             may_be_exact = single.piecewise_linear
         if single.exact:  # its smoothed loss is the augmented Lagrangian
             single = single.replace(kernel=get_kernel("uniform"))
         width = xp.asarray(width, dtype)[()]
         homotopy = Homotopy(prepared, composite, limits, method, width, may_be_exact, status)
-        warm = homotopy.cold(single, params)
+        warm = homotopy.cold(single, params, piloted and strengths is not None)
         if strengths is None:
             grid, warm = homotopy.grid(count, warm)
         else:

@@ -18,6 +18,8 @@ _MAX_STEPS = 200
 _STEP_BACK = 1.001
 # Along a flat optimum the normal equations are singular to rounding, so they get a few roundings.
 _RIDGE = 4
+# Float64's rounding then moves the params by this share of the scale, and any real slope by more.
+_PROXIMAL = 1.5e-8
 
 
 class PrimalDual(NamedTuple):
@@ -134,9 +136,7 @@ class LinearProgram(NamedTuple):
         gram = design.gram(scaling * design.data.weights, exacting=True)
         # Along a flat optimum only rounding moves the params. The second term stops that, so that
         # the order of the rows does not choose the point.
-        ridge = _RIDGE * design.eps * gram.trace() + design.eps**0.5 / (
-            self.scale + abs(params).sum()
-        )
+        ridge = _RIDGE * design.eps * gram.trace() + _PROXIMAL / (self.scale + abs(params).sum())
         return xp.inverse_root(gram + ridge * xp.identity_like(params))
 
     def _residuals(self, params: Array) -> Array:

@@ -22,7 +22,7 @@ _LEAST_RETREAT, _MOST_RETREAT = 0.1, 0.5
 # The next step may be this many times the last: bold enough to cross 1e15 in 17 steps.
 _GROWTH, _GROWTH_AFTER_RETREAT = 8, 2
 # A sum of many terms is off by about this many roundings.
-_ROUNDINGS = 64
+_ROUNDINGS, _SLOPE_ROUNDINGS = 64, 8
 # A gradient within this many standard errors is as small as matters, if rounding allows no less.
 _HARMLESS = 0.1
 
@@ -130,7 +130,9 @@ class Newton(NamedTuple):
 
         direction = xp.matvec(inverse, point.gradient) / -curvature
         reach = _norm(xp, direction)
-        rounding = limits.resolution + design.eps * _norm(xp, point.params)
+        # The slope of a smoothed kink is itself rounded, which blurs the fit by a share of the width.
+        blur = _SLOPE_ROUNDINGS * objective.loss.width if objective.loss.piecewise_linear else 0
+        rounding = limits.resolution + design.eps * (_norm(xp, point.params) + blur)
         done = precise | (reach <= rounding) | limits.reached(point.value)
         if waits:
             needed = accepted & (done | deep | (self._crowd(objective, point) < _CROWD))
@@ -178,13 +180,16 @@ class Newton(NamedTuple):
         design, xp, point = self.design, self.design.xp, iterate.point
         width = objective.loss.width * objective.loss.reach
         solved = (iterate.status == CONVERGED) | (iterate.status == STALLED)
-        distance = ~solved * _norm(xp, iterate.move) / width
+        length = _norm(xp, iterate.move)
+        distance = ~solved * length / width
         # The fewer rows hold the fit in place, the closer it must stay to the path.
         most = xp.select(objective.loss.width < iterate.deep_width, _DEEP_LEEWAY, 1)
         leeway = xp.minimum(
             xp.fmax((self._crowd(objective, point) / _CROWD) ** 2, _LEAST_LEEWAY), most
         )
-        close = solved | (iterate.accepted & (distance <= leeway) & (iterate.status == RUNNING))
+        # A step that the radius holds back says nothing of how far the minimiser is.
+        free = iterate.accepted & (iterate.status == RUNNING) & (2 * length <= iterate.radius)
+        close = solved | (free & (distance <= leeway))
         if point.drift is None:
             return Review(point, close, NARROWING, design.size, width**2)
         explained = xp.dot(point.drift, self.tangent(iterate))
