@@ -29,7 +29,7 @@ _FURTHEST_CENTRE = 3.0
 # With nearly as many coefficients as rows, the correction for them would divide by 0.
 _MOST_COEFFICIENTS_PER_ROW = 0.9
 
-MOST_RATE = 0.13
+MOST_RATE = 0.18
 """Smoothing moves each coefficient by about sqrt(rate) / 2 standard errors, through noise alone.
 This keeps a small sample within a fifth of one of its exact fit."""
 
@@ -38,6 +38,8 @@ This keeps a small sample within a fifth of one of its exact fit."""
 _DRIFT_NOISE = 1 / (4 * math.pi * math.sqrt(2))
 # Bias is half of the drift, so this sum of squares allows a bias of a fifth of a standard error.
 _HARMLESS_DRIFT = 0.15
+# Noise moves a fit as surely as bias does, so it excuses at most this much for each coefficient.
+_MOST_NOISE = 0.025
 # Bias is judged once the width is within this share of the root.
 _NEAR_ROOT = 0.15
 # A window that is to hold fewer rows than this gives way to the exact fit.
@@ -159,10 +161,7 @@ class WindowRule(NamedTuple):
             near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
             # Short of the minimiser, the drift holds some of the gradient that is left.
             square = drift**2 - point.in_standard_errors(design, point.gradient) ** 2
-            # Rows that the fit pulls in add noise too, but a window of little else excuses none.
-            biased = near & _is_biased(
-                loss, design.size, square, xp.minimum(window.mass, 1.5 * share)
-            )
+            biased = near & _is_biased(loss, design.size, square, window.mass)
             share, bound, last_step = xp.select(
                 biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
             )
@@ -194,4 +193,4 @@ def _is_biased(loss: BaseLoss, size: int, drift_square: Array, mass: Array) -> A
     """Whether the fit moves with the width by more than three deviations of the noise in that."""
     level = loss.quantile_level
     noise = _DRIFT_NOISE * mass / (level * (1 - level)) * (1 + 3 * math.sqrt(2 / size))
-    return drift_square > _HARMLESS_DRIFT / size + noise
+    return drift_square > _HARMLESS_DRIFT / size + namespace(mass).minimum(noise, _MOST_NOISE)

@@ -59,7 +59,7 @@ class Homotopy(NamedTuple):
             (Multipliers if self.may_be_exact else Toward)(self.target) if loss.width_name else None
         )
         objective, _, found = self._solver(penalty).follow(
-            *start[:1], rule, start.params, self.status
+            start.objective, rule, start.params, self.status
         )
         if self.may_be_exact:
             width = objective.loss.width

@@ -6,11 +6,9 @@ from typing import Any
 from smoothjax.data.rows import Data
 from smoothjax.losses.base import BaseLoss
 
-# Past this many, fits that share a pass gain no more from it, and wait longer for the slowest.
-_MOST_TOGETHER = 32
-# Fits that run together may hold this many numbers, or as many as X if that is more.
-_ROOM = 2**21
-_MOST_TOGETHER_ON_HOST, _ROOM_ON_HOST = 256, 2**18
+# The most fits that run together, and the numbers that they may hold if X is smaller than that.
+# Under vmap all wait for the slowest. On the host none does, but all should stay in the cache.
+_ON_DEVICE, _ON_HOST = (32, 2**21), (256, 2**18)
 
 
 def each_level(
@@ -38,13 +36,7 @@ def each_level(
 def together(data: Data, vectors: int) -> int:
     """How many fits should share passes over X, if each keeps this many values for each row."""
     rows, columns = data.X.shape
-    if not data.xp.compiles:
-        return max(
-            min(
-                _MOST_TOGETHER_ON_HOST,
-                max(_ROOM_ON_HOST, rows * columns // 2) // (columns**2 + vectors * rows),
-            ),
-            1,
-        )
-    room = max(_ROOM, rows * columns if data.X.in_memory and not data.X.sparse else 0)
-    return max(min(_MOST_TOGETHER, room // (1 + columns**2 + vectors * rows)), 1)
+    most, room = _ON_DEVICE if data.xp.compiles else _ON_HOST
+    if data.X.in_memory and not data.X.sparse:
+        room = max(room, rows * columns // (1 if data.xp.compiles else 2))
+    return max(min(most, room // (columns**2 + vectors * rows)), 1)

@@ -6,7 +6,7 @@ and corrector follow the central path of the pair, so ties do no harm, and a fla
 point in its middle.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from smoothjax._backend import Array
 from smoothjax.design.orthonormal import Orthonormal

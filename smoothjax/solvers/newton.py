@@ -85,6 +85,10 @@ class Newton(NamedTuple):
         point = Point.blank(xp, params, rule)
         zero = point.value
         count, yes = xp.zeros_like(zero, dtype="int32"), zero == 0
+        if (
+            objective.loss.piecewise_linear
+        ):  # a wide kernel moves the fit further than the noise does
+            radius = xp.maximum(radius, objective.loss.width)
         sizes = (zero, zero + radius, zero + _DEEP * objective.loss.width)
         identity = xp.identity_like(params)
         return Iterate(point, point.gradient, identity, *sizes, yes, yes, count, count + status)
@@ -103,8 +107,8 @@ class Newton(NamedTuple):
         precise = point.in_standard_errors(design, point.gradient) <= limits.tol
 
         radius = xp.select(old.accepted, _GROWTH * length, _GROWTH_AFTER_RETREAT * length)
-        least = xp.select(old.restarted, old.radius, _ROUNDINGS * limits.resolution)
-        radius = xp.maximum(radius, least)
+        rounding = self._rounding(objective, point.params)
+        radius = xp.maximum(xp.maximum(radius, old.restarted * old.radius), _ROUNDINGS * rounding)
         # Where the loss has no curvature, this damping makes a step as long as the radius.
         damping = steepness / radius + xp.finfo(design.dtype).tiny ** 0.5
         curvature = xp.maximum(point.curvature, damping)
@@ -130,9 +134,6 @@ class Newton(NamedTuple):
 
         direction = xp.matvec(inverse, point.gradient) / -curvature
         reach = _norm(xp, direction)
-        # The slope of a smoothed kink is itself rounded, which blurs the fit by a share of the width.
-        blur = _SLOPE_ROUNDINGS * objective.loss.width if objective.loss.piecewise_linear else 0
-        rounding = limits.resolution + design.eps * (_norm(xp, point.params) + blur)
         done = precise | (reach <= rounding) | limits.reached(point.value)
         if waits:
             needed = accepted & (done | deep | (self._crowd(objective, point) < _CROWD))
@@ -230,6 +231,12 @@ class Newton(NamedTuple):
         xp, tangent = self.design.xp, self.tangent(iterate)
         trusted = _norm(xp, tangent) < _TANGENT_REACH * objective.loss.width * objective.loss.reach
         return xp.select(trusted, tangent, xp.zeros_like(tangent))
+
+    def _rounding(self, objective: Objective, params: Array) -> Array:
+        """The shortest step that means anything. The slope of a kink is itself rounded."""
+        loss, size = objective.loss, _norm(self.design.xp, params)
+        blur = _SLOPE_ROUNDINGS * loss.width if loss.piecewise_linear else 0
+        return self.limits.resolution + self.design.eps * (size + blur)
 
     def _crowd(self, objective: Objective, point: Point) -> Array:
         """About how many rows for each coefficient lie in the curved part of the loss."""

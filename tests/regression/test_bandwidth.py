@@ -45,6 +45,18 @@ def test_the_huber_threshold_is_robust_standard_deviations(rng):
     assert sj.fit(x, x + 7 * noise, sj.Huber()).loss.delta < 3 * 1.345 * 7
 
 
+@pytest.mark.parametrize("name", ["quantile", "huber"])
+def test_an_automatic_width_solves_the_equation_in_the_manual(name, rng):
+    X, y = rng.normal(size=(5000, 3)), rng.normal(size=5000)
+    fit = sj.fit(X, y, sj.Quantile(0.5) if name == "quantile" else sj.Huber(), tol=1e-10)
+    z = (y - fit.predict(X)) / (fit.bandwidth or fit.loss.delta / 1.345 / 3**0.5)
+    w, ratio = np.exp(-(z**2) / 2), 4 / 5000
+    share = (w.mean() - ratio * (w @ w) / w.sum()) / (1 - ratio)
+    share *= np.exp(np.average(z, weights=w) ** 2 / 2)
+    wanted = 1.1 * (2 * np.pi) ** 0.5 / 4 * ((4 + np.log(5000)) / 5000) ** 0.4
+    assert_allclose(share, wanted if name == "quantile" else 0.5, rtol=1e-8)
+
+
 def test_the_suggested_bandwidth_follows_its_formula_and_the_units(rng):
     residuals = rng.normal(size=50_000)
     rate = ((1 + np.log(50_000)) / 50_000) ** 0.4

@@ -41,6 +41,20 @@ def test_default_and_exact_fits_follow_a_shift_along_a_column(bandwidth, x64):
     assert_allclose(jax.jacrev(shifted)(0.0), [[0, 0, 1]] * 2, atol=1e-8)
 
 
+@pytest.mark.parametrize("loss", [lambda q: sj.Huber(), sj.Quantile], ids=["huber", "quantile"])
+def test_derivatives_pass_through_an_automatic_width(loss, rng, x64):
+    X, noise, weights = rng.normal(size=(400, 2)), rng.exponential(size=400), rng.uniform(1, 2, 400)
+
+    def answers(t):
+        y = X[:, 0] + t[0] * noise + t[1] * noise**2
+        fit = sj.fit(X, y, loss(t[2]), weights=weights ** t[3], tol=1e-11)
+        return fit.params.__array_namespace__().append(fit.params, fit.loss.width)
+
+    point = np.array([1, 0.1, 0.6, 1])
+    expected = [(answers(point + step) - answers(point - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    assert_allclose(jax.jit(jax.jacrev(answers))(point).T, expected, atol=1e-5)
+
+
 def test_a_bad_member_of_a_batch_spoils_no_shared_gradient():
     X, y = heavy_tailed(100, 2)
 

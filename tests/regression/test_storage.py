@@ -1,10 +1,13 @@
 """Sparse and streamed rows give the answers of dense ones."""
 
+import signal
+import threading
 import time
 import tracemalloc
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -76,6 +79,29 @@ def test_a_problem_too_large_is_refused_at_once():
     vast = np.broadcast_to(1.0, (10**9, 1000))
     with pytest.raises(ValueError, match="Pass a NumPy memmap"):
         sj.fit(vast, vast[:, 0], sj.Squared())
+
+
+def test_a_reader_runs_in_the_callers_thread_and_an_interrupt_ends_its_pass():
+    threads = []
+
+    def read():
+        for start in range(0, 600, 100):
+            threads.append(threading.get_ident())
+            if len(threads) == 20:
+                signal.raise_signal(signal.SIGINT)
+            yield x[start : start + 100], Y[start : start + 100]
+
+    source = sj.Chunks(read)
+    with pytest.raises(KeyboardInterrupt):
+        sj.fit(source, source.y, sj.Quantile(0.8))
+    assert threads == [threading.get_ident()] * 20
+
+
+@pytest.mark.parametrize("solver", [optax.sgd(0.5), optax.lbfgs()], ids=["sgd", "lbfgs"])
+def test_streamed_rows_take_an_optax_solver_and_a_loss_that_only_jax_can_run(solver):
+    source, loss = sj.Chunks(lambda: [(x[:300], Y[:300])]), sj.Loss(lambda u: u**2 / 2)
+    found = sj.fit(source, source.y, loss, solver=solver)
+    assert_allclose(found.params, np.polyfit(x[:300, 0], Y[:300], 1)[::-1], rtol=1e-5)
 
 
 def test_a_slow_source_is_read_by_one_pass_at_a_time():
