@@ -16,8 +16,8 @@ from smoothjax.solvers.penalised import PenalisedSolver
 
 # A penalised fit has no unbiased neighbour to stay near, so small samples get a wider window.
 _MOST_RATE = 0.5
-# Each round is a whole lasso, so the log width is found only this closely.
-_TOL = 0.05
+# Each round is a whole lasso, so a step in the log width that is shorter than this is the last.
+_TOL = 0.2
 # With fewer rows than this for each coefficient, bias cannot be told from noise.
 _ROWS_TO_SEE_BIAS = 30
 # Only ties, or next to no noise, narrow a window to this share of the first. A kink then gets its
@@ -52,8 +52,10 @@ def pilot(
     checks_bias = rows >= _ROWS_TO_SEE_BIAS * size
     rule = WindowRule.of(share, narrowest, _TOL, math.inf, checks_bias=checks_bias)
     found = solver.follow(Objective(loss.with_width(first)), rule, params, status)
-    width = found.objective.loss.width
-    tied = loss.piecewise_linear and found.rule.exact
+    review, rule = solver.review(found.objective, found.iterate), found.rule._replace(tol=0)
+    last, rule, _ = rule.propose(solver, found.objective, review)
+    width = last.loss.width
+    tied = loss.piecewise_linear and rule.exact
     return xp.select(tied, 0 * width, width), found.iterate.point.params
 
 

@@ -12,13 +12,13 @@ from smoothjax.data.matrix import BlockFunction, Matrix, Transform
 from smoothjax.data.source import Source
 from smoothjax.data.sparse import Compressed, is_sparse, with_values
 
-# A dozen arrays of this many values stay in the second-level cache.
-_BLOCK_VALUES = 2**14
+# A few arrays of this many values stay in the second-level cache.
+_BLOCK_VALUES = 2**15
 # A block should stay in the third-level cache. Smaller ones leave BLAS on one thread.
 _BLOCK_ENTRIES = 2**19
 _FEWEST_BLOCK_ROWS = 512
 # A pass that keeps only a few values for each row can take more rows at a time.
-_LIGHT_VALUES = 4 * _BLOCK_VALUES
+_LIGHT_VALUES = 2 * _BLOCK_VALUES
 # A piece that is read or converted is held beside the caller's memory, so it is kept smaller.
 _PIECE_ENTRIES = 2**18
 # The most that a sparse block may take when it is made dense, or the rows copied out of a stream.

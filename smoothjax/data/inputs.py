@@ -15,7 +15,7 @@ from smoothjax.data.blocks import Dense
 from smoothjax.data.containers import cluster_codes, column_names, matrix, vector
 from smoothjax.data.device_matrix import DeviceMatrix
 from smoothjax.data.host_matrix import HostMatrix
-from smoothjax.data.memory import require_room
+from smoothjax.data.memory import keep_heap, require_room
 from smoothjax.data.placement import on_host, shards_of, spread, whole
 from smoothjax.data.rows import Data
 from smoothjax.data.source import Source
@@ -84,6 +84,7 @@ class Inputs(NamedTuple):
         if not self.on_host or is_traced(self[:4], args):
             return self.run_compiled(function, *args, **static)
         args = jax.tree.map(lambda x: on_host(x) if isinstance(x, jax.Array) else x, args)
+        keep_heap(self.X.size * self.dtype.itemsize)
         # Solvers look at their own results, and report by a status as they must under jit.
         with np.errstate(all="ignore"):
             return function(self._host_data(), *args, **static)

@@ -1,9 +1,21 @@
-"""Refusing a problem before it runs the machine out of memory."""
+"""The host's memory: refusing a problem that would run it out, and reusing what is there."""
 
 import os
 
+import numpy as np
+
 _SMALL = 2**28  # bytes that any machine can spare
 _SHARE_OF_MEMORY = 0.45  # the caller's own copy is there too
+_SCRATCH = 2**22  # bytes; about the temporary arrays of one block
+
+
+def keep_heap(size: int) -> None:
+    """Allocate a large block, of at most `size` bytes, and free it unwritten.
+
+    glibc hands freed memory back to the system until it has seen a block this large. In a new
+    process each temporary array would then fault its pages in afresh, which doubles a fit's time.
+    """
+    np.empty(min(size, _SCRATCH), np.uint8)
 
 
 def require_room(size: int, detail: str = "") -> None:

@@ -21,7 +21,7 @@ from smoothjax.design.base import Design, rows_times
 _RESOLVED = 1000
 _ROUGHLY_RESOLVED = 30
 # With fewer multiplications or columns than this, float32 saves less than its conversion costs.
-_LARGE_GRAM, _MANY_COLUMNS = 1e8, 32
+_LARGE_GRAM, _MANY_COLUMNS = 1e8, 16
 # Up to this many entries, one rotation of the host's rows is repaid by the passes that follow.
 _ROTATED_ENTRIES = 2**14
 

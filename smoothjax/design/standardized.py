@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import jax
-
 from smoothjax._backend import Array
 from smoothjax.data.blocks import Dense
 from smoothjax.design.base import Design, rows_times
@@ -74,11 +72,10 @@ def standardize(centred: Design) -> tuple[Standardized, Array]:
 
 def in_standard_units(penalty: Penalty, design: Standardized) -> Composite:
     """The penalty as a function of the design's params, which leaves any intercept free."""
-    xp, first = design.xp, int(design.intercept)
+    first = int(design.intercept)
     spreads, deviations = design.spreads[first:], design.deviations[first:]
     terms = []
     for part in penalty.parts:
-        with xp.calling_jax():  # a user's own penalty may
-            own = part.terms((deviations if part.standardize else 1) / spreads)
-        terms += [term.behind(first) for term in jax.tree.map(xp.asarray, own)]
+        units = (deviations if part.standardize else 1) / spreads
+        terms += [term.behind(first) for term in part.terms_like(units)]
     return Composite.of(terms)

@@ -34,6 +34,14 @@ class Penalty(Node):
         """The penalty on `units` times the coefficients."""
         raise NotImplementedError
 
+    def terms_like(self, units: Array) -> list[Term]:
+        """`terms` in the array library of `units`. A user's own always get and may give JAX's."""
+        xp = namespace(units)
+        if type(self).terms.__module__ == __name__:
+            return self.terms(units)
+        with xp.calling_jax():
+            return jax.tree.map(xp.asarray, self.terms(jnp.asarray(units)))
+
     @property
     def parts(self) -> tuple["Penalty", ...]:
         return (self,)

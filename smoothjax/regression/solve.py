@@ -8,7 +8,7 @@ from smoothjax.bandwidth.window import Window, WindowRule, wanted_share
 from smoothjax.design.prepare import PreparedData
 from smoothjax.losses.base import BaseLoss
 from smoothjax.smoothing.kernels import get_kernel
-from smoothjax.solvers.continuation import Continuation, Toward
+from smoothjax.solvers.continuation import Continuation, Toward, never
 from smoothjax.solvers.exact import ExactProblem, ExactSolution, doubtful_count
 from smoothjax.solvers.first_order import descend
 from smoothjax.solvers.newton import Newton
@@ -75,9 +75,17 @@ def may_need_exact(loss: BaseLoss) -> bool:
 
 
 def by_newton(
-    prepared: PreparedData, profile: Profile | None, loss: BaseLoss, options: Options, status: Array
+    prepared: PreparedData,
+    profile: Profile | None,
+    loss: BaseLoss,
+    options: Options,
+    status: Array,
+    final: bool = True,
 ) -> Smoothed:
-    """On the host, `loss` and `status` may be a batch. A quantile needs the `profile`."""
+    """On the host, `loss` and `status` may be a batch. A quantile needs the `profile`.
+
+    Unless `final`, the result is only a start for the exact solver.
+    """
     design, xp = prepared.design, prepared.design.xp
     zero, newton = (
         xp.zeros_like(status, dtype=design.dtype),
@@ -98,10 +106,10 @@ def by_newton(
     path = Continuation(
         objective, rule, newton.start(objective, rule, params, prepared.scale, status)
     )
-    until = _has_no_root if may_need_exact(loss) else lambda _: zero != 0
+    until = _has_no_root if may_need_exact(loss) else never
     screens = loss.piecewise_linear and is_worth_screening(design)
     objective, rule, iterate = (
-        run_screened(path, newton, until) if screens else path.run(newton, "steps", until)
+        run_screened(path, newton, until, final) if screens else path.run(newton, "steps", until)
     )
 
     ended, no = iterate.status, zero != 0
@@ -127,7 +135,9 @@ def before_exact(
     if doubtful_count(prepared.design) is None:
         return None
     smoothed = loss.replace(bandwidth=None, kernel=get_kernel("gaussian"), exact=False)
-    return by_newton(prepared, profile, smoothed, Options(tol=_TOL_BEFORE_EXACT), status)
+    return by_newton(
+        prepared, profile, smoothed, Options(tol=_TOL_BEFORE_EXACT), status, final=False
+    )
 
 
 def exactly(

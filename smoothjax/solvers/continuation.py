@@ -9,6 +9,8 @@ method of multipliers.
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from smoothjax._backend import Array
 from smoothjax.solvers.objective import Objective, Point
 from smoothjax.status import is_running
@@ -91,6 +93,10 @@ class Toward(NamedTuple):
         return objective.with_width(narrower), self, width <= self.target
 
 
+def never(state: "Continuation") -> Any:
+    return np.False_
+
+
 class Continuation(NamedTuple):
     objective: Objective
     rule: Any
@@ -102,7 +108,7 @@ class Continuation(NamedTuple):
         return self.iterate.status
 
     def run(
-        self, solver: Solver, label: str | None = None, until: Callable[..., Any] | None = None
+        self, solver: Solver, label: str | None = None, until: Callable[..., Any] = never
     ) -> "Continuation":
         """Until the solver has converged at a width that the rule calls final, or gives up.
 
@@ -128,6 +134,6 @@ class Continuation(NamedTuple):
             return xp.when(review.close, onward, state)
 
         def running(state: Continuation) -> Array:
-            return is_running(state) if until is None else is_running(state) & ~until(state)
+            return is_running(state) & ~until(state)
 
         return xp.while_loop(running, step, self, label)

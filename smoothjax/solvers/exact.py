@@ -104,13 +104,14 @@ class ExactProblem(NamedTuple):
 
         def merge(fitted: Array, y: Array) -> Terms:
             r = y - fitted
-            return Terms([*tamed(r), self._bulk_loss(r, y)], [*sides(r), self._share_at(y)], [r])
+            shares = [self._share_at(y)] if self.loss.takes_labels else []
+            return Terms([*tamed(r), self._bulk_loss(r, y)], [*sides(r), *shares], [r])
 
-        (*sums, loss), (*moments, target), (residuals,) = design.sweep(start.params, merge)
+        (*sums, loss), (*moments,), (residuals,) = design.sweep(start.params, merge)
+        target = moments.pop() if self.loss.takes_labels else self._share_at(scale) * sum(moments)
         # A row of high leverage, such as one of a rare category, changes sides more easily.
-        leverage = 1 + design.leverages(self._probes())
-        doubt = xp.where(
-            design.data.weights > 0, -abs(residuals) / scale / xp.sqrt(leverage), -xp.inf
+        doubt = design.data.masked(
+            (1 + design.leverages(self._probes())) / ((residuals / scale) ** 2 + design.eps**2)
         )
         Z, weights, held = design.top(doubt, count, residuals)
         merged = xp.stack(moments) - (weights[None] * xp.stack(sides(held))) @ Z

@@ -36,7 +36,7 @@ class _Progress(NamedTuple):
     current: PrimalDual
     gap: Array
     polished: Array
-    """The params that pass exactly through the rows which the last iterate nearly touched."""
+    """The params that pass exactly through the rows which those of `current` nearly touch."""
     steps: Array
     status: Array
 
@@ -118,17 +118,19 @@ class LinearProgram(NamedTuple):
             return _Round(last.count + 1, (aim - d_duals * d_parts) / duals, trial, gap, predicted)
 
         first = _Round(xp.int32(0), xp.zeros_like(parts), old.current, old.gap, params)
-        _, _, trial, gap, predicted = xp.while_loop(lambda last: last.count < 2, solve, first)
-        lost = ~xp.isfinite(gap)
+        # Once the gap has closed, one more predictor is all that is wanted.
+        closed = old.gap <= self.tol
+        last = xp.while_loop(lambda last: last.count + closed < 2, solve, first)
         status = first_that_holds(
             xp,
-            (lost, STALLED),
-            (gap <= self.tol, CONVERGED),
-            (old.steps + 1 >= _MAX_STEPS, MAX_STEPS),
+            (closed, CONVERGED),
+            (~xp.isfinite(last.gap), STALLED),
+            (old.steps >= _MAX_STEPS, MAX_STEPS),
             otherwise=RUNNING,
         )
-        current, gap, polished = xp.select(lost, old[:3], (trial, gap, predicted))
-        return _Progress(current, gap, polished, old.steps + 1, status)
+        going = status == RUNNING
+        current, gap = xp.select(going, (last.trial, last.gap), (old.current, old.gap))
+        return _Progress(current, gap, last.predicted, old.steps + going, status)
 
     def _inverse_root(self, scaling: Array, params: Array) -> Array:
         """Of the normal equations."""

@@ -22,8 +22,9 @@ _LEFT = 1 / 4
 # In widths: the rows that are kept, and beyond where a loss is straight enough to steer by. The
 # difference is a margin for the fit to move in, where some rows move twice as far as most.
 _KEPT, _CURVED, _LEVERAGE = 5, 3, 2
-# Screening starts once it would keep about this share of the rows, or less.
-_FEW = 0.2
+# Screening starts once it would keep at most this share of the rows for each step so far, up to
+# three. The first steps narrow the width, so waiting for them makes the copy smaller.
+_FEW, _PATIENCE = 0.09, 3
 # A fit that needs more screens than this is crawling through ties, and gains nothing.
 _MOST_SCREENS = 3
 
@@ -32,22 +33,24 @@ def is_worth_screening(design: Design) -> bool:
     return not design.xp.compiles and design.data.length * design.size >= _LARGE
 
 
-def run_screened(path: Continuation, newton: Newton, until: Callable[..., Any]) -> Continuation:
-    """As `path.run`, for one fit."""
+def run_screened(
+    path: Continuation, newton: Newton, until: Callable[..., Any], checks: bool
+) -> Continuation:
+    """As `path.run`, for one fit. A caller that has its own check may do without the last pass."""
 
     def is_near(path: Continuation) -> Any:
         iterate, (left, right) = path.iterate, path.objective.loss.slopes_at(1.0)
         share = 2 * _reach(path) * iterate.point.curvature / (right - left)
-        return until(path) | ((share <= _FEW) & iterate.accepted & (iterate.steps > 0))
+        return until(path) | (iterate.accepted & (share < _FEW * min(iterate.steps, _PATIENCE)))
 
     for _ in range(_MOST_SCREENS):
         path = path.run(newton, "steps", is_near)
         if is_running(path) and not until(path):
-            path = _on_screened_rows(path, newton, until)
+            path = _on_screened_rows(path, newton, until, checks)
     return path.run(newton, "steps", until)
 
 
-def _on_screened_rows(path: Continuation, newton: Newton, until: Any) -> Continuation:
+def _on_screened_rows(path: Continuation, newton: Newton, until: Any, checks: bool) -> Continuation:
     """Run until the fit leaves the screen's margin, or until it converges and has been checked."""
     anchor, reach = _next_params(path), _reach(path)
     if (screened := path.objective.screened(newton.design, anchor, reach)) is None:
@@ -61,6 +64,8 @@ def _on_screened_rows(path: Continuation, newton: Newton, until: Any) -> Continu
     objective, rule, iterate = inner = path._replace(objective=objective).run(
         newton._replace(design=design), None, lambda path: until(path) | has_strayed(path)
     )
+    if not checks and iterate.status == CONVERGED:
+        return inner
     # Values from different rows cannot be compared, and a long step must not go unjudged.
     move = iterate.move * (iterate.status == CONVERGED)
     iterate = iterate._replace(move=move, restarted=np.True_, status=np.int32(RUNNING))

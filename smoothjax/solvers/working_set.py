@@ -23,6 +23,9 @@ _NEGLIGIBLE = 1e-3
 _WIDE, _TALL = 32, 96
 # A column that is 0 in the curved rows gets this curvature in the metric.
 _LEAST_DIAGONAL = 0.1
+# With fewer rows than this for each column the model is nearly singular. FISTA then magnifies
+# rounding, so that equal data in another order would end elsewhere within the tolerance.
+_FEW_ROWS = 2
 _MAX_FISTA_STEPS = 1000
 
 
@@ -92,9 +95,8 @@ class QuadraticModel(NamedTuple):
         )
         move = found.here[0]
         if size <= _SIZES[0] and not (penalty.norms or penalty.jumps):
-            move = xp.when(
-                found.residual > self.tol, lambda: model._within_signs(hessian, move), move
-            )
+            unsure = (found.residual > self.tol) | (self.design.effective_rows < _FEW_ROWS * size)
+            move = xp.when(unsure, lambda: model._within_signs(hessian, move), move)
         return move, found.lipschitz
 
     def _only(self, columns: Array) -> "QuadraticModel":

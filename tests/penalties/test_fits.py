@@ -9,6 +9,7 @@ from sklearn import linear_model
 
 import smoothjax as sj
 from benchmarks.problems import correlated_columns, overlapping, sparse_model, sparse_truth
+from smoothjax.penalties.terms import Magnitudes
 from tests.oracles import exact_quantile_fit, pinball, with_ones
 
 X, Y = sparse_model(60, 80)
@@ -133,6 +134,24 @@ def test_vmap_and_derivatives(x64):
     assert np.isnan(bad).all()
     by_y, by_strength = jax.jit(jax.jacrev(params, (0, 1)))(Y, 0.1)
     assert_allclose(by_y @ Y**2 + by_strength, (up - down) / 2e-4, atol=1e-3)
+
+
+def test_a_users_own_penalty_gets_jax_arrays_even_for_host_data():
+    class FirstFree(sj.Penalty):
+        def terms(self, units):
+            weights = (self.strength + 0 * units).at[0].set(0)
+            return [Magnitudes().replace(weights=weights, units=units)]
+
+    expected = sj.fit(X, Y, sj.Squared(), penalty=sj.L1(0.3, weights=np.arange(80) > 0))
+    assert_allclose(sj.fit(X, Y, sj.Squared(), penalty=FirstFree(0.3)).params, expected.params)
+
+
+def test_a_ridge_has_standard_errors_with_collinear_columns():
+    x = X[:, [0, 1, 1]]
+    fit, Z = sj.fit(x, Y, sj.Squared(), penalty=sj.L2(0.3), tol=1e-9), with_ones(x)
+    inverse = np.linalg.inv(Z.T @ Z / 60 + np.diag([0, 0.3, 0.3, 0.3]))
+    expected = inverse @ np.cov(Z.T * (Y - Z @ fit.params), ddof=0) @ inverse / 60
+    assert_allclose(sj.covariance(fit, x, Y), expected, rtol=1e-6)
 
 
 def test_only_a_ridge_has_standard_errors(rng):

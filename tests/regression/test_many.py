@@ -19,6 +19,19 @@ def test_each_level_equals_its_single_fit(bandwidth, rng):
     assert_allclose(fit.bandwidth, [single.bandwidth for single in singles], rtol=1e-8)
 
 
+@pytest.mark.parametrize("rows", [200, 9000])
+@pytest.mark.parametrize(
+    "loss",
+    [lambda q: sj.Quantile(q, 0.3), sj.Expectile, sj.Huber, lambda h: sj.Absolute(h, "biweight")],
+    ids=["given bandwidth", "no width", "thresholds", "bandwidths"],
+)
+def test_members_of_a_list_that_finish_at_different_steps_equal_their_single_fits(loss, rows):
+    (X, y), numbers = heavy_tailed(rows, 3), [0.01, 0.3, 0.5, 0.9, 0.999]
+    fit = sj.fit(X, y, loss(numbers))
+    assert len(set(fit.steps)) > 1
+    assert_allclose(fit.params, [sj.fit(X, y, loss(x)).params for x in numbers], rtol=1e-7)
+
+
 def test_predictions_do_not_cross_and_keep_the_order_of_the_levels():
     X, y = heavy_tailed(60, 2)
     fit, far = sj.fit(X, y, sj.Quantile([0.6, 0.4, 0.5])), 30 * X
