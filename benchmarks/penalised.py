@@ -77,9 +77,9 @@ def penalised():
     """The error is the excess over our objective; for CV, the distance from the true slopes."""
     wide, path = partial(sparse_model, 500), excess(smoothed_path)
     for case in [
-        Case("lasso path, 500 x 2,000", "path", sparse_model, {"quantes": 20}, path, GRID),
+        Case("lasso path, 500 x 2,000", "path", sparse_model, {"quantes": None}, path, GRID),
         Case(
-            "5-fold lasso CV, 500 x 2,000", "cv", sparse_model, {"conquer": 200}, from_truth, GRID
+            "5-fold lasso CV, 500 x 2,000", "cv", sparse_model, {"conquer": None}, from_truth, GRID
         ),
         Case(
             "Huber lasso, 500 x 2,000",

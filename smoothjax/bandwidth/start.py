@@ -27,10 +27,8 @@ class Profile(NamedTuple):
     def of(cls, prepared: PreparedData) -> "Profile":
         """Count the residuals below each knot, in one pass."""
         design, xp = prepared.design, prepared.design.xp
-        knots, coef = (
-            prepared.scale * _KNOTS.astype(design.dtype),
-            design.stored_coef(prepared.guess),
-        )
+        knots = prepared.scale * _KNOTS.astype(design.dtype)
+        coef = design.stored_coef(prepared.guess)
         shares = design.data.sum(
             lambda X, weights, y: xp.sums_up_to(knots, y - X.apply(coef), weights), design.data.y
         )

@@ -54,13 +54,16 @@ class Compressed(Dense):
         if self._mostly_full or root.shape[1] * self.matrix.nnz <= self._pair_count:
             return super().squared_norms(root, square)
         values, columns, counts = self.matrix.data, self.matrix.indices, self._counts
-        # Each entry meets each entry of its own row.
-        rows = np.arange(len(counts)).repeat(counts)
-        first = np.arange(len(rows)).repeat(counts[rows])
-        second = np.arange(len(first)) - (counts[rows].cumsum() - counts[rows])[first]
-        second += self.matrix.indptr[rows[first]]
-        terms = values[first] * values[second] * square[columns[first], columns[second]]
-        return np.bincount(rows[first], terms, len(counts)).astype(root.dtype).clip(0)
+        rows, entries = np.arange(len(counts)).repeat(counts), np.arange(len(values))
+        later = self.matrix.indptr[1:].repeat(counts) - entries - 1  # entries left in its row
+        starts, square = columns.astype(np.intp) * len(square), square.ravel()
+        products = values * square[starts + columns]
+        # Each entry meets the one that lies `gap` places on in its own row.
+        for gap in range(1, counts.max()):
+            entries = entries[later[entries] >= gap]
+            partners = entries + gap
+            products[entries] += 2 * values[partners] * square[starts[entries] + columns[partners]]
+        return np.bincount(rows, values * products, len(counts)).astype(root.dtype).clip(0)
 
     def sums_by(self, values: Array, ids: Array, count: int) -> Array:
         entries = self._rows_times(values).tocoo()

@@ -44,17 +44,9 @@ class InducedWindows(NamedTuple):
 
     def settle(self) -> tuple[Array, Array]:
         """The inverse Hessian that agrees with the windows it implies, and whether ties show."""
-        design, xp, loss, y = (
-            self.prepared.design,
-            self.prepared.design.xp,
-            self.loss,
-            self.prepared.design.data.y,
-        )
-        shares, fitted, identity = (
-            noise_shares(design),
-            design.apply(self.params),
-            xp.identity_like(self.params),
-        )
+        design, xp, loss = self.prepared.design, self.prepared.design.xp, self.loss
+        y, fitted = design.data.y, design.apply(self.params)
+        shares, identity = noise_shares(design), xp.identity_like(self.params)
         noise = design.gram(shares)
         noise += design.eps**0.75 * noise.trace() * identity  # a ridge's columns may be collinear
         widening = _WINDOW_SHARE * xp.maximum(self.support / _FEW_ROWS, 1) ** (1 / 3)

@@ -87,30 +87,19 @@ def by_newton(
     Unless `final`, the result is only a start for the exact solver.
     """
     design, xp = prepared.design, prepared.design.xp
-    zero, newton = (
-        xp.zeros_like(status, dtype=design.dtype),
-        Newton(design, _limits(prepared, loss, options)),
-    )
+    zero = xp.zeros_like(status, dtype=design.dtype)
+    newton = Newton(design, _limits(prepared, loss, options))
     if loss.width is None:
         loss = loss.with_width(loss.preset_width(design.effective_rows, design.size))
-    params, first = _start(prepared, profile, loss, options, zero)
-    share = _TIED_SHARE if may_need_exact(loss) else NARROWEST_SHARE
-    narrowest = xp.maximum(_NARROWEST_SLACKS * prepared.slack / loss.reach, share * first)
-    rule: Any = None
-    if loss.width is None:
-        share, tol = wanted_share(loss, design.effective_rows, design.size), newton.limits.tol
-        rule = WindowRule.of(share, narrowest, _WIDTH_TOL * tol, tol, checks_bias=True)
-    elif loss.width_name:
-        rule = Toward(xp.maximum(loss.width, narrowest))
-    objective = Objective(loss.with_width(xp.maximum(first, narrowest)))
-    path = Continuation(
-        objective, rule, newton.start(objective, rule, params, prepared.scale, status)
-    )
+    params, first_width = _start(prepared, profile, loss, options, zero)
+    objective, rule = _first_objective(prepared, loss, first_width, newton.limits.tol)
+    iterate = newton.start(objective, rule, params, prepared.scale, status)
+    path = Continuation(objective, rule, iterate)
     until = _has_no_root if may_need_exact(loss) else never
-    screens = loss.piecewise_linear and is_worth_screening(design)
-    objective, rule, iterate = (
-        run_screened(path, newton, until, final) if screens else path.run(newton, "steps", until)
-    )
+    if loss.piecewise_linear and is_worth_screening(design):
+        objective, rule, iterate = run_screened(path, newton, until, checks=final)
+    else:
+        objective, rule, iterate = path.run(newton, "steps", until)
 
     ended, no = iterate.status, zero != 0
     if not loss.attains_zero:
@@ -154,11 +143,8 @@ def exactly(
 
     if near is None:
         return solution(problem.on_all_rows(prepared.guess, status), 0)
-    params, steps, tied_share = (
-        near.solution.params,
-        near.solution.steps,
-        near.needs_exact * near.mass,
-    )
+    params, steps = near.solution.params, near.solution.steps
+    tied_share = near.needs_exact * near.mass
     if loss.exact:
         return solution(problem.solve(params, status, tied_share), steps)
 
@@ -190,6 +176,20 @@ def by_optax(
         design, objective, optimizer, limits, params, prepared.scale, status
     )
     return Solution(params, 0 * prepared.scale + width, status, steps, design.xp.bool_(False))
+
+
+def _first_objective(
+    prepared: PreparedData, loss: BaseLoss, width: Array, tol: Any
+) -> tuple[Objective, Any]:
+    """And the rule that leads from this width to that of `loss`."""
+    design, xp = prepared.design, prepared.design.xp
+    least_share = _TIED_SHARE if may_need_exact(loss) else NARROWEST_SHARE
+    narrowest = xp.maximum(_NARROWEST_SLACKS * prepared.slack / loss.reach, least_share * width)
+    objective = Objective(loss.with_width(xp.maximum(width, narrowest)))
+    if loss.width is not None:
+        return objective, Toward(xp.maximum(loss.width, narrowest)) if loss.width_name else None
+    share = wanted_share(loss, design.effective_rows, design.size)
+    return objective, WindowRule.of(share, narrowest, _WIDTH_TOL * tol, tol, checks_bias=True)
 
 
 def _has_no_root(path: Continuation) -> Array:

@@ -1,1 +1,1 @@
-"""Solvers, and the design matrix through which they reach the data."""
+"""The solvers of regressions, each written once for NumPy and JAX."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from smoothjax._backend import Array
 from smoothjax.design.base import Design
 from smoothjax.solvers.continuation import NARROWING, Review
-from smoothjax.solvers.objective import Limits, Objective, Point
+from smoothjax.solvers.objective import Curvatures, Limits, Objective, Point
 from smoothjax.status import CONVERGED, MAX_STEPS, NOT_FINITE, RUNNING, STALLED, first_that_holds
 
 # The textbook constants of a line search: Armijo's share, and the ends of a backtracking step.
@@ -85,92 +85,90 @@ class Newton(NamedTuple):
         point = Point.blank(xp, params, rule)
         zero = point.value
         count, yes = xp.zeros_like(zero, dtype="int32"), zero == 0
-        if (
-            objective.loss.piecewise_linear
-        ):  # a wide kernel moves the fit further than the noise does
-            radius = xp.maximum(radius, objective.loss.width)
+        if objective.loss.piecewise_linear:
+            radius = xp.maximum(radius, objective.loss.width)  # the kernel alone can move it so far
         sizes = (zero, zero + radius, zero + _DEEP * objective.loss.width)
         identity = xp.identity_like(params)
         return Iterate(point, point.gradient, identity, *sizes, yes, yes, count, count + status)
 
     def step(self, objective: Objective, rule: Any, old: Iterate) -> Iterate:
         """One pass over the data, and one over the rows with curvature if a Hessian is due."""
-        design, limits, xp, move = self.design, self.limits, self.design.xp, old.move
+        design, limits, xp = self.design, self.limits, self.design.xp
         drifts = bool(rule and rule.needs_drift)
         # A second product with all rows slows JAX's pass by a third, so there it waits for a need.
         waits = drifts and xp.compiles and not self.is_small
-        point, curved = objective.at(design, old.point.params + move, rule, drifts and not waits)
-        before, after = xp.dot(old.point.gradient, move), xp.dot(point.gradient, move)
+        point, curved = objective.at(
+            design, old.point.params + old.move, rule, drifts and not waits
+        )
+        before, after = xp.dot(old.point.gradient, old.move), xp.dot(point.gradient, old.move)
         accepted = old.restarted | self._descends(old.point, point, before, after)
-        length, steepness = _norm(xp, move), _norm(xp, point.gradient)
-        deep = objective.loss.width < old.deep_width
         precise = point.in_standard_errors(design, point.gradient) <= limits.tol
+        deep = objective.loss.width < old.deep_width
 
+        length, rounding = _norm(xp, old.move), self._rounding(objective, point.params)
         radius = xp.select(old.accepted, _GROWTH * length, _GROWTH_AFTER_RETREAT * length)
-        rounding = self._rounding(objective, point.params)
         radius = xp.maximum(xp.maximum(radius, old.restarted * old.radius), _ROUNDINGS * rounding)
-        # Where the loss has no curvature, this damping makes a step as long as the radius.
-        damping = steepness / radius + xp.finfo(design.dtype).tiny ** 0.5
-        curvature = xp.maximum(point.curvature, damping)
-
-        def true_inverse(due: Any, fallback: Array) -> Array:
-            counts = (
-                due
-                if self.is_small
-                else due & (deep | (abs(curved.values) > _NEGLIGIBLE * curvature))
-            )
-            hessian = curved.design.gram(curved.values * counts)
-            inverse = xp.positive_inverse((hessian + damping * xp.identity_like(move)) / curvature)
-            return xp.select(xp.isfinite(inverse[0, 0]), inverse, fallback)  # unless not convex
-
-        if self.is_small:
-            inverse = true_inverse(accepted, old.inverse_hessian)
-        else:
-            change = (point.gradient - old.point.gradient) / curvature
+        due = accepted
+        if not self.is_small:
             due = accepted & (deep | (~precise & self._wants_hessian(objective, old, point)))
-            update = functools.partial(_bfgs, xp, old.inverse_hessian, move, change)
-            model = xp.when(~due, update, old.inverse_hessian, cheap=True)
-            inverse = xp.when(due, lambda: true_inverse(due, model), model)
-
+        inverse, curvature = self._model(old, point, curved, radius, due, deep)
         direction = xp.matvec(inverse, point.gradient) / -curvature
         reach = _norm(xp, direction)
+
         done = precise | (reach <= rounding) | limits.reached(point.value)
         if waits:
             needed = accepted & (done | deep | (self._crowd(objective, point) < _CROWD))
             point = self._with_drift(objective, point, needed)
-        stuck = ~accepted & (length <= rounding)
-        status = first_that_holds(
-            xp,
-            (accepted & ~xp.isfinite(steepness), NOT_FINITE),
-            (accepted & done, CONVERGED),
-            (
-                stuck & (point.in_standard_errors(design, old.point.gradient) <= _HARMLESS),
-                CONVERGED,
-            ),
-            (stuck, STALLED),
-            (old.steps + 1 >= limits.max_steps, MAX_STEPS),
-            otherwise=RUNNING,
-        )
+        status = self._status(old, point, accepted, done, stuck=~accepted & (length <= rounding))
         forward = direction * (radius / xp.maximum(reach, radius))
         # Back to the root of the slope along the step, by the secant rule.
-        back = move * xp.fmin(xp.fmax(before / (before - after), _LEAST_RETREAT), _MOST_RETREAT)
-        point, move, inverse, curvature, radius = xp.select(
+        share = xp.fmin(xp.fmax(before / (before - after), _LEAST_RETREAT), _MOST_RETREAT)
+        chosen = xp.select(
             accepted,
             (point, forward, inverse, curvature, radius),
-            (old.point, back, old.inverse_hessian, old.curvature, old.radius),
+            (old.point, share * old.move, old.inverse_hessian, old.curvature, old.radius),
         )
-        restarted, steps = accepted & False, old.steps + 1
-        return Iterate(
-            point,
-            move,
-            inverse,
-            curvature,
-            radius,
-            old.deep_width,
-            restarted,
-            accepted,
-            steps,
-            status,
+        restarted = accepted & False
+        return Iterate._make((*chosen, old.deep_width, restarted, accepted, old.steps + 1, status))
+
+    def _model(
+        self, old: Iterate, point: Point, curved: Curvatures, radius: Array, due: Array, deep: Array
+    ) -> tuple[Array, Array]:
+        """The `inverse_hessian` and `curvature` at `point`: the true ones if `due`, or updates."""
+        xp = self.design.xp
+        # Where the loss has no curvature, this damping makes a step as long as the radius.
+        damping = _norm(xp, point.gradient) / radius + xp.finfo(self.design.dtype).tiny ** 0.5
+        curvature = xp.maximum(point.curvature, damping)
+
+        def true_inverse(counts: Array, fallback: Array) -> Array:
+            hessian = curved.design.gram(curved.values * counts)
+            hessian = (hessian + damping * xp.identity_like(old.move)) / curvature
+            inverse = xp.positive_inverse(hessian)
+            return xp.select(xp.isfinite(inverse[0, 0]), inverse, fallback)  # unless not convex
+
+        def of_curved_rows() -> Array:
+            matters = deep | (abs(curved.values) > _NEGLIGIBLE * curvature)
+            return true_inverse(due & matters, updated)
+
+        if self.is_small:
+            return true_inverse(due, old.inverse_hessian), curvature
+        change = (point.gradient - old.point.gradient) / curvature
+        update = functools.partial(_bfgs, xp, old.inverse_hessian, old.move, change)
+        updated = xp.when(~due, update, old.inverse_hessian, cheap=True)
+        return xp.when(due, of_curved_rows, updated), curvature
+
+    def _status(
+        self, old: Iterate, new: Point, accepted: Array, done: Array, stuck: Array
+    ) -> Array:
+        xp = self.design.xp
+        harmless = new.in_standard_errors(self.design, old.point.gradient) <= _HARMLESS
+        return first_that_holds(
+            xp,
+            (accepted & ~xp.isfinite(_norm(xp, new.gradient)), NOT_FINITE),
+            ((accepted & done) | (stuck & harmless), CONVERGED),
+            (stuck, STALLED),
+            (old.steps + 1 >= self.limits.max_steps, MAX_STEPS),
+            otherwise=RUNNING,
         )
 
     @property

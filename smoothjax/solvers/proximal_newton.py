@@ -34,6 +34,8 @@ _CAUTION = 4
 _FLAT = 1 / 400
 # The model is solved to this share of the residual, as in an inexact Newton method.
 _LEAST_FORCING, _MOST_FORCING = 0.01, 0.1
+# Neither it nor an iterated proximal step need be finer than these shares of the tolerance.
+_MODEL_SHARE, _PROX_SHARE = 1 / 3, 1 / 30
 # The stand-in for the curvature is this share of what a loss as wide as y would have.
 _LEAST_CURVATURE = 0.01
 
@@ -82,12 +84,8 @@ class PenalisedProblem(NamedTuple):
         return iterate.point._replace(params=iterate.sparse), iterate.steps, iterate.status
 
     def _step(self, old: ProximalIterate) -> ProximalIterate:
-        design, xp, move, limits = (
-            self.prepared.design,
-            self.prepared.design.xp,
-            old.move,
-            self.limits,
-        )
+        design, xp = self.prepared.design, self.prepared.design.xp
+        move, limits = old.move, self.limits
         new, curved = self.objective.at(design, old.point.params + move)
         accepted, damping = self._judge(old, new)
 
@@ -99,7 +97,7 @@ class PenalisedProblem(NamedTuple):
         tol = limits.tol * xp.minimum(1, xp.sqrt(flatness / _FLAT))
         allowed = tol * slope + _CAUTION * metric * limits.resolution
         sparse, duals = convex.prox(
-            new.params - new.gradient / metric, metric, old.duals, allowed / 30
+            new.params - new.gradient / metric, metric, old.duals, _PROX_SHARE * allowed
         )
         residual = metric * abs(sparse - new.params).max()
         if not convex.direct:  # an iterated step only approaches some of its zeros
@@ -123,7 +121,7 @@ class PenalisedProblem(NamedTuple):
                 xp.maximum(curved.values, 0) / curvature,
                 convex.times(1 / curvature),
                 damping,
-                xp.maximum(residual * forcing, allowed / 3) / curvature,
+                xp.maximum(residual * forcing, _MODEL_SHARE * allowed) / curvature,
                 design.data.length,
             )
             move, lipschitz = model.minimise(sparse, duals / curvature, old.lipschitz)
