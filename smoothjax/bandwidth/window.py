@@ -29,7 +29,7 @@ _FURTHEST_CENTRE = 3.0
 # With nearly as many coefficients as rows, the correction for them would divide by 0.
 _MOST_COEFFICIENTS_PER_ROW = 0.9
 
-MOST_RATE = 0.18
+MOST_RATE = 0.16
 """Smoothing moves each coefficient by about sqrt(rate) / 2 standard errors, through noise alone.
 This keeps a small sample within a fifth of one of its exact fit."""
 
@@ -38,12 +38,13 @@ This keeps a small sample within a fifth of one of its exact fit."""
 _DRIFT_NOISE = 1 / (4 * math.pi * math.sqrt(2))
 # Bias is half of the drift, so this sum of squares allows a bias of a fifth of a standard error.
 _HARMLESS_DRIFT = 0.15
-# Noise moves a fit as surely as bias does, so it excuses at most this much for each coefficient.
-_MOST_NOISE = 0.025
+# Rows that the fit pulls in add to that noise, but excuse at most this many times the share.
+_MOST_MASS = 1.5
 # Bias is judged once the width is within this share of the root.
 _NEAR_ROOT = 0.15
-# A window that is to hold fewer rows than this gives way to the exact fit.
-_FEWEST_ROWS = 0.25
+# A window gives way to the exact fit if it is to hold fewer rows than this; or if it has shown
+# bias, than this.
+_FEWEST_ROWS, _FEWEST_BIASED = 0.25, 1
 
 # A window is stuck if its mass falls more slowly than this power of its width. Within this factor
 # of the narrowest width, that ends the search, as Newton's method only crawls from there on.
@@ -161,11 +162,12 @@ class WindowRule(NamedTuple):
             near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
             # Short of the minimiser, the drift holds some of the gradient that is left.
             square = drift**2 - point.in_standard_errors(design, point.gradient) ** 2
-            biased = near & _is_biased(loss, design.size, square, window.mass)
+            mass = xp.minimum(window.mass, _MOST_MASS * share)
+            biased = near & _is_biased(loss, design.size, square, mass)
             share, bound, last_step = xp.select(
                 biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
             )
-            exact = exact | (share * rows < _FEWEST_ROWS)
+            exact = exact | (share * rows < xp.select(biased, _FEWEST_BIASED, _FEWEST_ROWS))
             step = _newton_step(xp, held, share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (share + pulled))
@@ -193,4 +195,4 @@ def _is_biased(loss: BaseLoss, size: int, drift_square: Array, mass: Array) -> A
     """Whether the fit moves with the width by more than three deviations of the noise in that."""
     level = loss.quantile_level
     noise = _DRIFT_NOISE * mass / (level * (1 - level)) * (1 + 3 * math.sqrt(2 / size))
-    return drift_square > _HARMLESS_DRIFT / size + namespace(mass).minimum(noise, _MOST_NOISE)
+    return drift_square > _HARMLESS_DRIFT / size + noise
