@@ -23,7 +23,6 @@ _ROWS_TO_SEE_BIAS = 30
 # Only ties, or next to no noise, narrow a window to this share of the first. A kink then gets its
 # exact fit, and any other loss stays that narrow.
 _TIED_SHARE, _NARROWEST_SHARE = 1 / 500, 1e-8
-_NARROWEST_SLACKS = 8
 # The share of the universal threshold that leaves some noise in, and so little signal out.
 _NOISE_SHARE = 0.6
 # With this many columns, a trace of the lasso stays to keep the Hessian small.
@@ -48,14 +47,14 @@ def pilot(
     # A sparse fit uses about sqrt(rows) of the columns at most.
     share = wanted_share(loss, rows, xp.minimum(size, xp.sqrt(rows)), _MOST_RATE)
     narrowest = first * (_TIED_SHARE if loss.piecewise_linear else _NARROWEST_SHARE)
-    narrowest = xp.maximum(narrowest, _NARROWEST_SLACKS * prepared.slack)
+    narrowest = xp.maximum(narrowest, prepared.narrowest_width(loss))
     checks_bias = rows >= _ROWS_TO_SEE_BIAS * size
     rule = WindowRule.of(share, narrowest, _TOL, math.inf, checks_bias=checks_bias)
     found = solver.follow(Objective(loss.with_width(first)), rule, params, status)
     review, rule = solver.review(found.objective, found.iterate), found.rule._replace(tol=0)
     last, rule, _ = rule.propose(solver, found.objective, review)
     width = last.loss.width
-    tied = loss.piecewise_linear and rule.exact
+    tied = loss.piecewise_linear and rule.rootless
     return xp.select(tied, 0 * width, width), found.iterate.point.params
 
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from smoothjax._backend import Array, namespace
 from smoothjax.losses.base import BaseLoss, rate
 from smoothjax.solvers.continuation import Review
-from smoothjax.solvers.objective import Objective
+from smoothjax.solvers.objective import Objective, Point
 
 # Beyond this many deviations the window is empty to rounding, and `exp` would slow down.
 _EDGE = 9.0
@@ -112,8 +112,8 @@ class WindowRule(NamedTuple):
     drift_tol: Array
     """In standard errors, of the move in the fit that the rest of the way would make."""
     checks_bias: Array
-    exact: Array
-    """Whether the search has ended without a root, so that the exact fit is wanted."""
+    rootless: Array
+    """Whether the search has ended without a root, so that the width is to be 0."""
     last_step: Array
     bound: Array
     """On the next step. It halves with each change of direction, which ends any cycle."""
@@ -139,7 +139,7 @@ class WindowRule(NamedTuple):
             zero + drift_tol,
             (zero == 0) & checks_bias,
         )
-        return cls(*settings, exact=zero != 0, last_step=zero, bound=zero + math.inf)
+        return cls(*settings, rootless=zero != 0, last_step=zero, bound=zero + math.inf)
 
     def watch(self, loss: BaseLoss, residuals: Array) -> list[Array]:
         return Window.terms(loss, residuals)
@@ -149,40 +149,50 @@ class WindowRule(NamedTuple):
 
     def propose(self, solver: Any, objective: Objective, review: Review) -> tuple[Any, ...]:
         design, loss, point = solver.design, objective.loss, review.point
-        xp, rows, window = design.xp, design.effective_rows, Window(*point.watched)
-        held, pulled = window.shares(xp, review.free / rows)
+        xp, window = design.xp, Window(*point.watched)
+        held, pulled = window.shares(xp, review.free / design.effective_rows)
         # Where the fit can follow the rows in the window, narrowing it sheds none of them.
         unexplained = review.unexplained / (loss.width * loss.window_scale) ** 2
         elasticity = xp.minimum(window.variance, unexplained) + design.eps
-        step = _newton_step(xp, held, self.share + pulled, elasticity)
-        drift = point.in_standard_errors(design, point.drift)
-
-        share, exact, bound, last_step = self.share, self.exact, self.bound, self.last_step
+        rule, step = self, _newton_step(xp, held, self.share + pulled, elasticity)
         if loss.quantile_level is not None:
-            near = self.checks_bias & (abs(step) <= _NEAR_ROOT)
-            # Short of the minimiser, the drift holds some of the gradient that is left.
-            square = drift**2 - point.in_standard_errors(design, point.gradient) ** 2
-            mass = xp.minimum(window.mass, _MOST_MASS * share)
-            biased = near & _is_biased(loss, design.size, square, mass)
-            share, bound, last_step = xp.select(
-                biased, (share / 2, bound + math.inf, 0 * step), (share, bound, last_step)
-            )
-            exact = exact | (share * rows < xp.select(biased, _FEWEST_BIASED, _FEWEST_ROWS))
-            step = _newton_step(xp, held, share + pulled, elasticity)
+            rule = self._without_bias(design, loss, point, near_root=abs(step) <= _NEAR_ROOT)
+            step = _newton_step(xp, held, rule.share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
-            stuck = (elasticity < _STUCK) & (held > 2 * (share + pulled))
-            exact = exact | (stuck & (loss.width < _SUSPECT * self.narrowest))
+            stuck = (elasticity < _STUCK) & (held > 2 * (rule.share + pulled))
+            tied = stuck & (loss.width < _SUSPECT * self.narrowest)
+            rule = rule._replace(rootless=rule.rootless | tied)
 
         step = xp.minimum(xp.maximum(step, xp.log(review.least_factor)), math.log(_WIDENING))
-        halved = xp.minimum(bound, xp.maximum(abs(step), abs(last_step))) / 2
-        bound = xp.select(step * last_step < 0, halved, _BOUND_GROWTH * bound)
+        bound = rule._bound_for(xp, step)
         step = xp.minimum(xp.maximum(step, -bound), bound)
+        drift = point.in_standard_errors(design, point.drift)
         solved = (abs(step) <= self.tol) & (abs(step) * drift <= self.drift_tol)
-        step = xp.select(solved | exact, 0 * step, step)
+        step = xp.select(solved | rule.rootless, 0 * step, step)
         width = xp.maximum(loss.width * xp.exp(step), self.narrowest).astype(design.dtype)
-        exact = exact | (width <= self.narrowest)
-        rule = self._replace(share=share, exact=exact, last_step=step, bound=bound)
+        rootless = rule.rootless | (width <= self.narrowest)
+        rule = rule._replace(rootless=rootless, last_step=step, bound=bound)
         return objective.with_width(width), rule, width == loss.width
+
+    def _without_bias(
+        self, design: Any, loss: BaseLoss, point: Point, near_root: Array
+    ) -> "WindowRule":
+        """With half the share, and a fresh search, if the fit still moves with the width."""
+        xp = design.xp
+        # Short of the minimiser, the drift holds some of the gradient that is left.
+        drift, left = (point.in_standard_errors(design, x) for x in (point.drift, point.gradient))
+        mass = xp.minimum(Window(*point.watched).mass, _MOST_MASS * self.share)
+        biased = _is_biased(loss, design.size, drift**2 - left**2, mass)
+        biased &= self.checks_bias & near_root
+        halved = self._replace(
+            share=self.share / 2, bound=self.bound + math.inf, last_step=0 * self.last_step
+        )
+        rule, fewest = xp.select(biased, (halved, _FEWEST_BIASED), (self, _FEWEST_ROWS))
+        return rule._replace(rootless=rule.rootless | (rule.share * design.effective_rows < fewest))
+
+    def _bound_for(self, xp: Any, step: Array) -> Array:
+        halved = xp.minimum(self.bound, xp.maximum(abs(step), abs(self.last_step))) / 2
+        return xp.select(step * self.last_step < 0, halved, _BOUND_GROWTH * self.bound)
 
 
 def _newton_step(xp: Any, held: Array, wanted: Array, elasticity: Array) -> Array:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from smoothjax._backend import DEVICE, Array, namespace
+from smoothjax._backend import Array
 from smoothjax._backend.device import NARROW
 from smoothjax._pytree import Node
-from smoothjax.data.blocks import Columns, Dense
+from smoothjax.data.blocks import Dense
 
 BlockFunction = Callable[..., tuple[tuple[Array, ...], tuple[Array, ...]]]
 """Maps a block, its weights and its part of other arrays to (sums, values for each row)."""
@@ -77,11 +77,6 @@ class OneBlock(Matrix):
     @classmethod
     def is_tiny(cls, rows: int, columns: int) -> bool:
         return rows <= cls.TINY_ROWS and columns <= NARROW
-
-    @classmethod
-    def of(cls, array: Array) -> "OneBlock":
-        by_columns = namespace(array) is DEVICE and cls.is_tiny(*array.shape)
-        return cls(Columns(array) if by_columns else Dense(array))
 
     @property
     def sparse(self) -> bool:  # type: ignore[override]

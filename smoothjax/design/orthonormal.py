@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smoothjax._backend import Array
-from smoothjax.data.blocks import Dense
+from smoothjax.data.blocks import Columns, Dense
 from smoothjax.data.device_matrix import DeviceMatrix
 from smoothjax.data.host_matrix import HostMatrix
-from smoothjax.data.matrix import OneBlock
+from smoothjax.data.matrix import Matrix, OneBlock
 from smoothjax.design.base import Design, rows_times
 
 # A Gram matrix resolves a column whose pivot exceeds the shift by this factor. A float32 one only
@@ -68,11 +68,13 @@ class Orthonormal(Design):
 
     def storing(self, Z: Array, y: Array, weights: Array) -> "InMemoryDesign":
         """With these rows of Z as its data."""
-        X: Any = (
-            DeviceMatrix(Dense(Z), masked=False) if self.xp.compiles else HostMatrix(Z, Z.dtype)
-        )
-        if self.xp.compiles and OneBlock.is_tiny(*Z.shape):
-            X = OneBlock.of(Z)
+        X: Matrix
+        if not self.xp.compiles:
+            X = HostMatrix(Z, Z.dtype)
+        elif OneBlock.is_tiny(*Z.shape):
+            X = OneBlock(Columns(Z))
+        else:
+            X = DeviceMatrix(Dense(Z), masked=False)
         data = self.data._replace(X=X, y=y, weights=weights)
         return InMemoryDesign.from_fields(vars(self) | {"data": data})
 

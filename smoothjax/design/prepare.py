@@ -25,6 +25,8 @@ from smoothjax.status import (
 _ROUNDING_SHARE = 0.02
 # A difference of squares cannot tell noise that is a smaller share of y than this, in float32.
 _LEAST_NOISE = 1e-3
+# The curved part of a loss must span this many roundings of a residual.
+_NARROWEST_SLACKS = 8
 
 
 class PreparedData(NamedTuple):
@@ -45,6 +47,10 @@ class PreparedData(NamedTuple):
     def slack(self) -> Array:
         """Fitted values this close count as equal. Float32 has no digits to spare for a margin."""
         return self.resolution * (32 if self.resolution.dtype == "float64" else 2)
+
+    def narrowest_width(self, loss: BaseLoss) -> Array:
+        """The least that rounding allows."""
+        return _NARROWEST_SLACKS * self.slack / loss.reach
 
     def without_data(self) -> "PreparedData":
         return self._replace(design=self.design.replace(data=None))

@@ -18,8 +18,8 @@ from smoothjax.inference.covariance import check_fit
 from smoothjax.inference.draws import Resampler
 from smoothjax.inference.scores import Influence, as_fitted, influence
 from smoothjax.losses.base import BaseLoss
-from smoothjax.regression.estimate import EXACT_VECTORS, SHARED_ENTRIES
-from smoothjax.regression.levels import each_level, together
+from smoothjax.regression.estimate import EXACT_VECTORS
+from smoothjax.regression.levels import each_level, is_worth_sharing, together
 from smoothjax.regression.result import Fit
 
 MAX_NUMBERS = 2**28
@@ -133,8 +133,7 @@ def _draw(
     xp, (prepared, ridge) = data.xp, as_fitted(data, fit.loss, penalty, intercept)
     resampler = Resampler.of(prepared, ridge, fit, refits=way == "refit")
     batches = way == "score" or (way == "refit" and ridge is None and fit.loss.in_closed_form)
-    limit = together(data, EXACT_VECTORS if way == "exact" else 1)
-    limit = 1 if xp.compiles and data.X.shape[0] * data.X.shape[1] < SHARED_ENTRIES else limit
+    limit = together(data, EXACT_VECTORS if way == "exact" else 1) if is_worth_sharing(data) else 1
     run = xp.map_together if batches else xp.map
     draws = run(lambda seed: _WAYS[way](resampler, seed), seeds, limit, "draws")
     return xp.where(fit.diagnosis.usable, draws, xp.nan).astype(data.y.dtype)

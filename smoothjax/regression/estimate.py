@@ -13,7 +13,7 @@ from smoothjax.data.rows import Data
 from smoothjax.design.prepare import PreparedData, prepare, with_signs
 from smoothjax.losses.base import BaseLoss
 from smoothjax.regression import solve
-from smoothjax.regression.levels import each_level, together
+from smoothjax.regression.levels import each_level, is_worth_sharing, together
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, Solution
 from smoothjax.regression.ties import rounded
@@ -23,8 +23,6 @@ from smoothjax.status import BAD_PARAMETER, first_that_holds
 
 # The values that a fit keeps for each row: Newton's method, and the interior point method.
 NEWTON_VECTORS, EXACT_VECTORS = 1, 8
-# Below this many entries, X is in the cache, and the fits of a vmap gain nothing by sharing it.
-SHARED_ENTRIES = 2**13
 # An exact fit moves as one does whose loss is this many roundings wide.
 _SHARP_WIDTH = 4096
 _WIDTH_EQUATION = WidthEquation(Window.terms, width_equation)
@@ -57,23 +55,26 @@ def _search(
     def status(single: BaseLoss) -> Array:
         return first_that_holds(xp, (~single.valid(), BAD_PARAMETER), otherwise=prepared.status)
 
-    def smoothly(single: BaseLoss, start: Array | None) -> Any:
+    def by_optax(single: BaseLoss, start: Array | None) -> Solution:
         own = options._replace(start=start)
-        if solver is not None:
-            return solve.by_optax(prepared, profile, single, own, status(single), solver)
+        return solve.by_optax(prepared, profile, single, own, status(single), solver)
+
+    def smoothly(single: BaseLoss, start: Array | None) -> solve.Smoothed | None:
         if loss.exact:
             return solve.before_exact(prepared, profile, single, status(single))
+        own = options._replace(start=start)
         return solve.by_newton(prepared, profile, single, own, status(single))
 
     def exactly(single: BaseLoss, near: solve.Smoothed | None) -> Solution:
         return solve.exactly(prepared, single, options, status(single), near)
 
     limit = 1 if is_worth_screening(prepared.design) else together(data, NEWTON_VECTORS)
-    solutions = each_level(smoothly, xp, loss, start, limit=limit, batches=solver is None)
-    if solver is None and (loss.exact or solve.may_need_exact(loss)):
-        solutions = each_level(exactly, xp, loss, solutions, limit=together(data, EXACT_VECTORS))
-    elif solver is None:
-        solutions = solutions.solution
+    if solver is not None:
+        return frame.without_data(), each_level(by_optax, xp, loss, start, limit=limit)
+    smoothed = each_level(smoothly, xp, loss, start, limit=limit, batches=True)
+    if not (loss.exact or solve.may_need_exact(loss)):
+        return frame.without_data(), smoothed.solution
+    solutions = each_level(exactly, xp, loss, smoothed, limit=together(data, EXACT_VECTORS))
     return frame.without_data(), solutions
 
 
@@ -81,7 +82,7 @@ def _members(data: Data, loss: BaseLoss, batched_X: Any) -> int | None:
     """How many fits of a vmap to run together. A CPU gains only from sharing a large X."""
     if jax.default_backend() != "cpu":
         return None
-    if any(jax.tree.leaves(batched_X)) or data.X.shape[0] * data.X.shape[1] < SHARED_ENTRIES:
+    if any(jax.tree.leaves(batched_X)) or not is_worth_sharing(data):
         return 1
     return together(data, EXACT_VECTORS if loss.exact else NEWTON_VECTORS)
 

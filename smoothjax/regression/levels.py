@@ -9,6 +9,8 @@ from smoothjax.losses.base import BaseLoss
 # The most fits that run together, and the numbers that they may hold if X is smaller than that.
 # Under vmap all wait for the slowest. On the host none does, but all should stay in the cache.
 _ON_DEVICE, _ON_HOST = (32, 2**21), (256, 2**18)
+# Below this many entries, X is in the cache, and compiled fits gain nothing by sharing it.
+_SHARED_ENTRIES = 2**13
 
 
 def each_level(
@@ -31,6 +33,11 @@ def each_level(
     return run(
         lambda item: function(loss.replace(**item[0]), *item[1]), (numbers, values), limit, "levels"
     )
+
+
+def is_worth_sharing(data: Data) -> bool:
+    """Whether fits that have little else in common should share their passes over X."""
+    return not data.xp.compiles or data.X.shape[0] * data.X.shape[1] >= _SHARED_ENTRIES
 
 
 def together(data: Data, vectors: int) -> int:

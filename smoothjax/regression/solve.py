@@ -20,7 +20,6 @@ NARROWEST_SHARE = 1e-10
 """Of the first width. Below it, rows of high leverage are lost to rounding."""
 # A quantile's first width is an estimate of its root. With none this far below, there are ties.
 _TIED_SHARE = 1 / 100
-_NARROWEST_SLACKS = 8  # and a width must span this many roundings of a residual
 
 # Default tolerances, in standard errors. Each further digit costs a pass or two. They are spent
 # where passes are cheap, and not where the choice of width moves the fit far more than they would.
@@ -110,8 +109,8 @@ def by_newton(
         return Smoothed(Solution(params, zero + loss.width, ended, iterate.steps, no), no, zero)
     # The exact solver never gets lost, so it also takes over from a search that has.
     lost = (ended == STALLED) | (ended == MAX_STEPS) & (options.max_steps is None)
-    needs_exact = may_need_exact(loss) and (rule.exact | lost) & (status == RUNNING)
-    sharp = not may_need_exact(loss) and rule.exact & (ended == CONVERGED)
+    needs_exact = may_need_exact(loss) and (rule.rootless | lost) & (status == RUNNING)
+    sharp = not may_need_exact(loss) and rule.rootless & (ended == CONVERGED)
     params = newton.solution(objective, iterate, at_zero=sharp)
     solution = Solution(params, objective.loss.width, ended, iterate.steps, no | sharp)
     return Smoothed(solution, no | needs_exact, Window(*iterate.point.watched).mass)
@@ -184,7 +183,7 @@ def _first_objective(
     """And the rule that leads from this width to that of `loss`."""
     design, xp = prepared.design, prepared.design.xp
     least_share = _TIED_SHARE if may_need_exact(loss) else NARROWEST_SHARE
-    narrowest = xp.maximum(_NARROWEST_SLACKS * prepared.slack / loss.reach, least_share * width)
+    narrowest = xp.maximum(prepared.narrowest_width(loss), least_share * width)
     objective = Objective(loss.with_width(xp.maximum(width, narrowest)))
     if loss.width is not None:
         return objective, Toward(xp.maximum(loss.width, narrowest)) if loss.width_name else None
@@ -193,7 +192,7 @@ def _first_objective(
 
 
 def _has_no_root(path: Continuation) -> Array:
-    return path.rule.exact
+    return path.rule.rootless
 
 
 def _limits(prepared: PreparedData, loss: BaseLoss, options: Options) -> Limits:

@@ -179,16 +179,13 @@ class Newton(NamedTuple):
         design, xp, point = self.design, self.design.xp, iterate.point
         width = objective.loss.width * objective.loss.reach
         solved = (iterate.status == CONVERGED) | (iterate.status == STALLED)
-        length = _norm(xp, iterate.move)
-        distance = ~solved * length / width
+        distance = ~solved * _norm(xp, iterate.move) / width
         # The fewer rows hold the fit in place, the closer it must stay to the path.
         most = xp.select(objective.loss.width < iterate.deep_width, _DEEP_LEEWAY, 1)
         leeway = xp.minimum(
             xp.fmax((self._crowd(objective, point) / _CROWD) ** 2, _LEAST_LEEWAY), most
         )
-        # A step that the radius holds back says nothing of how far the minimiser is.
-        free = iterate.accepted & (iterate.status == RUNNING) & (2 * length <= iterate.radius)
-        close = solved | (free & (distance <= leeway))
+        close = solved | (self.is_unhindered(iterate) & (distance <= leeway))
         if point.drift is None:
             return Review(point, close, NARROWING, design.size, width**2)
         explained = xp.dot(point.drift, self.tangent(iterate))
@@ -196,6 +193,11 @@ class Newton(NamedTuple):
         error = _DISTANCE_MARGIN * distance + _BEND_MARGIN * xp.sqrt(unexplained) / width
         least_factor = xp.fmin(error + _LONGEST_LEAP, NARROWING)
         return Review(point, close, least_factor, design.size, unexplained)
+
+    def is_unhindered(self, iterate: Iterate) -> Array:
+        """A step that the radius holds back says nothing of how far the minimiser is."""
+        within = 2 * _norm(self.design.xp, iterate.move) <= iterate.radius
+        return iterate.accepted & (iterate.status == RUNNING) & within
 
     def tangent(self, iterate: Iterate) -> Array:
         """The move to the minimiser at width 0, were the path straight."""

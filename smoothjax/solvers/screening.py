@@ -41,7 +41,9 @@ def run_screened(
     def is_near(path: Continuation) -> Any:
         iterate, (left, right) = path.iterate, path.objective.loss.slopes_at(1.0)
         share = 2 * _reach(path) * iterate.point.curvature / (right - left)
-        return until(path) | (iterate.accepted & (share < _FEW * min(iterate.steps, _PATIENCE)))
+        # An empty window also has little curvature, but its steps go anywhere.
+        few = share < _FEW * min(iterate.steps, _PATIENCE)
+        return until(path) | (few & newton.is_unhindered(iterate))
 
     for _ in range(_MOST_SCREENS):
         path = path.run(newton, "steps", is_near)
