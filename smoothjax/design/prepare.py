@@ -35,7 +35,10 @@ class PreparedData(NamedTuple):
     design: Any
     status: Array
     redundant: Array
-    """For each coefficient, whether earlier columns explain its column to within rounding."""
+    """For each coefficient, whether earlier columns explain its column to within rounding.
+
+    More may come to light once these are dropped.
+    """
     guess: Array
     """The least squares params, with gross outliers in y pulled in; 0 for a penalised fit."""
     scale: Array
@@ -73,7 +76,9 @@ def prepare(data: Data, loss: BaseLoss, intercept: bool) -> PreparedData:
     center = xp.concatenate([xp.zeros(int(intercept), design.dtype), abs(design.center)])
     rounding = design.eps * (factor.lengths + center) @ abs(design.basis)
     resolved = factor.pivots > 2 * shift(design.dtype, design.size)
-    redundant = ~(resolved & (rounding < _ROUNDING_SHARE))
+    doubtful = ~(resolved & (rounding < _ROUNDING_SHARE))
+    # The rounding of one such column spreads to the basis of all later ones, and hides their own.
+    redundant = ~resolved | (doubtful & (xp.cumsum(doubtful) == 1))
     status = first_that_holds(
         xp,
         (status != RUNNING, status),

@@ -15,6 +15,8 @@ from formulaic.formula import SimpleFormula
 from formulaic.parser.types import Factor
 from scipy import sparse
 
+from smoothjax.formula.encoding import Encoding
+
 # A name in backticks or Q(), any other string, a function's name, a keyword, or any other name.
 _NAME = re.compile(
     r"""`(.+?)`|\bQ\(["'](.+?)["']\)|".*?"|'.*?'|\w+\s*\(|\w+\s*=[^=]|(\w+(?:\.\w+)*)"""
@@ -29,7 +31,7 @@ class Sample(NamedTuple):
     weights: Any
     clusters: Any
     index: pd.Index
-    spec: formulaic.ModelSpec
+    encoding: Encoding
     response: str
     missing: int
     weightless: int
@@ -75,24 +77,23 @@ def sample(
         None if weights is None else weights[used].to_numpy(float),
         None if clusters is None else pd.factorize(clusters[used])[0],
         frame.index,
-        sides.rhs.model_spec,
+        Encoding(sides.rhs.model_spec),
         sides.lhs.model_spec.column_names[0],
         int((~complete).sum()),
         int((complete & ~used).sum()),
     )
 
 
-def new_rows(
-    spec: formulaic.ModelSpec, data: Any, context: Mapping[str, Any]
-) -> tuple[Any, Any, pd.Index]:
+def new_rows(encoding: Encoding, data: Any) -> tuple[Any, Any, pd.Index]:
     """X for the complete rows of new data, which rows those are, and the index of all rows."""
+    spec = encoding.spec
     frame = _frame(_table(data), _names(spec.terms))
-    complete = frame.notna().all(axis=1).to_numpy()
+    complete = frame.notna().all(axis=1).to_numpy(copy=True)
     rows = frame[complete]
     for name, (kind, _) in spec.encoder_state.items():
         if name in rows and kind == Factor.Kind.CATEGORICAL:  # it may now arrive as numbers
             rows[name] = rows[name].astype("category")
-    return without_intercept(_evaluate(spec, rows, context, spec.output)), complete, frame.index
+    return without_intercept(_evaluate(spec, rows, {}, spec.output)), complete, frame.index
 
 
 def has_intercept(spec: formulaic.ModelSpec) -> bool:

@@ -9,14 +9,14 @@ from formulaic.utils.context import capture_context
 
 from smoothjax._arrays import ArrayLike, require_choice
 from smoothjax.data.inputs import Inputs
-from smoothjax.formula.frames import Sample, has_intercept, sample
+from smoothjax.formula.frames import Sample, sample
 from smoothjax.formula.results import Model, Results
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.cautions import InferenceWarning, cautions, is_lonely, term_cautions
 from smoothjax.inference.covariance import KINDS, diagnosed_covariance
 from smoothjax.losses.base import BaseLoss
 from smoothjax.losses.objects import Huber, Quantile
-from smoothjax.regression.rank import independent_fit
+from smoothjax.regression.rank import RowSpace, independent_fit
 from smoothjax.smoothing.kernels import KernelLike
 
 _RESAMPLING = {"bootstrap": "refit", "score": "score"}
@@ -113,12 +113,12 @@ def _analyse(
     seed: int,
 ) -> Results:
     require_choice("vcov", vcov, (*KINDS, *_RESAMPLING))
-    intercept, kind = has_intercept(rows.spec), "robust" if vcov in _RESAMPLING else vcov
-    names = np.array(rows.spec.column_names[intercept:], object)
+    intercept, kind = rows.encoding.intercept, "robust" if vcov in _RESAMPLING else vcov
+    names = np.array(rows.encoding.names, object)
     inputs = Inputs.of(rows.X, rows.y, rows.weights, weight_type, rows.clusters)._replace(
         columns=tuple(names)
     )
-    fit, kept, _ = independent_fit(inputs, loss, intercept)
+    fit, kept, null = independent_fit(inputs, loss, intercept)
     if not kept.all() and len(rows.y) <= fit.params.shape[-1]:
         raise ValueError(
             f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
@@ -161,5 +161,6 @@ def _analyse(
         failed = np.isnan(drawn[:, np.atleast_1d(diagnosis.support) >= 1]).any(axis=(1, 2))
         notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
         drawn = drawn[~failed]
-    model = Model(rows, inputs, kept, is_lonely(deciding), vcov, lags)
+    row_space = None if null is None else RowSpace.of(rows.X, null)
+    model = Model(rows, inputs, kept, row_space, is_lonely(deciding), vcov, lags)
     return Results(fit, model, covariance, drawn, notes)

@@ -1,16 +1,17 @@
 """What `quantreg` and `rlm` return."""
 
+import copy
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from formulaic.utils.context import capture_context
 from scipy import special
 
 from smoothjax._arrays import require_choice, require_level
 from smoothjax.data.inputs import Inputs
+from smoothjax.formula.encoding import Encoding
 from smoothjax.formula.frames import Sample, new_rows
 from smoothjax.formula.hypotheses import restrictions
 from smoothjax.formula.plots import plot_process
@@ -19,6 +20,7 @@ from smoothjax.inference.covariance import diagnosed_covariance, without
 from smoothjax.inference.goodness import fitted_variance, pseudo_r_squared
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.wald import WaldTest, wald
+from smoothjax.regression.rank import RowSpace
 from smoothjax.regression.result import Fit
 
 
@@ -27,6 +29,8 @@ class Model(NamedTuple):
     inputs: Inputs
     kept: Any
     """Which columns of `rows.X` are in `inputs.X`."""
+    row_space: RowSpace | None
+    """Which new rows can be predicted, if some columns were dropped."""
     lonely: Any
     """Which terms have no standard error."""
     vcov: str
@@ -74,7 +78,8 @@ class Results:
         self.df_resid = self.nobs - len(self.terms)
         self.clusters = None if rows.clusters is None else int(rows.clusters.max()) + 1
         self._model: Model | None = model._replace(rows=rows._replace(X=None))
-        self._spec, self._kept, self._lonely = rows.spec, model.kept, model.lonely
+        self._encoding, self._row_space = rows.encoding, model.row_space
+        self._kept, self._lonely = model.kept, model.lonely
         self._estimates = np.atleast_2d(fit.params)
         self._covariance = covariance.reshape(len(self.levels), len(self.terms), -1)
         if draws is not None:
@@ -153,7 +158,10 @@ class Results:
         alpha: float = 0.05,
         rearrange: bool = True,
     ) -> Any:
-        """Fitted values for new data, or for the rows used. A row with a missing value gives NaN.
+        """Fitted values for new data, or for the rows used.
+
+        A row gives NaN if a term is missing there, or if the fit's rows do not determine its value,
+        as in an empty cell of `g * h`.
 
         With `interval`, a frame with columns `fit`, `std_error`, `conf_low` and `conf_high`, under
         each level if there is a list. It is a confidence interval for the quantile. For an interval
@@ -163,7 +171,11 @@ class Results:
             X, index = self._data().inputs.X, self._data().rows.index
             complete = np.ones(len(index), bool)
         else:
-            X, complete, index = new_rows(self._spec, data, capture_context(1) or {})
+            X, complete, index = new_rows(self._encoding, data)
+            if self._row_space is not None:
+                estimable = self._row_space.contains(X)
+                complete[np.flatnonzero(complete)] = estimable
+                X = X[estimable]
             X = X[:, self._kept]
 
         def spread(values: Any) -> Any:
@@ -233,7 +245,24 @@ class Results:
         return self.summary().as_html()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_joint": self._joint, "prsquared": self.prsquared, "_model": None}
+        state = {**vars(self), "_joint": self._joint, "prsquared": self.prsquared, "_model": None}
+        return state | {"terms": list(self.terms)}  # an Index of text may need pyarrow to load
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_spec" in state:  # the first stored format
+            state |= {"_encoding": Encoding(state.pop("_spec")), "_row_space": None}
+        vars(self).update(state, terms=pd.Index(state["terms"], name="term"))
+
+    def __copy__(self) -> Self:
+        """Unlike a pickle, a copy keeps the data."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     @functools.cached_property
     def _joint(self) -> Any:

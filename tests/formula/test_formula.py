@@ -18,13 +18,6 @@ from tests.oracles import ENGEL, FOOD, INCOME
 LEVELS = [0.25, 0.5, 0.75]
 
 
-@pytest.fixture
-def data(rng):
-    frame = pd.DataFrame({"x": rng.uniform(0, 2, 500), "g": rng.choice(["b", "a", "c"], 500)})
-    frame["y"] = frame.x + (frame.g == "c") + (0.2 + frame.x) * rng.normal(size=500)
-    return frame.assign(w=rng.uniform(1, 3, 500), firm=rng.integers(25, size=500))
-
-
 def test_exact_results_match_r():
     levels = [case["quantile"] for case in ENGEL["exact"]]
     engel = {"food": FOOD, "income": INCOME}
