@@ -18,6 +18,11 @@ def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_host(*trees: PyTree) -> bool:
+    """Whether no leaf is a JAX array or tracer."""
+    return not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees))
+
+
 def as_array(value: ArrayLike) -> Any:
     """An array for `value`, on the host unless it is JAX's already.
 
@@ -25,7 +30,35 @@ def as_array(value: ArrayLike) -> Any:
     """
     if isinstance(value, jax.Array) or type(value) in (int, float):
         return value
+    require_unmasked(value)
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+
+
+def unwrapped(array: Any) -> Any:
+    """An array that is bound for arithmetic. JAX would wrap NumPy's int64 into int32."""
+    if isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+        return array.astype(float)
+    return float(array) if type(array) is int else array
+
+
+def as_mask(where: ArrayLike) -> Any:
+    """Booleans, or numbers that are 0 and 1. Traced numbers are left to `nan_unless_mask`."""
+    where = as_array(where)
+    if is_traced(where) or jnp.result_type(where) == np.bool_:
+        return where
+    wanted = "true or false (to count an entry in part, use weights, or multiply its loss)"
+    require("where", where, _is_binary, wanted)
+    return where != 0
+
+
+def nan_unless_mask(where: Any, values: Any) -> Any:
+    """`values`, with NaN in them and in their gradient wherever `where` is neither 0 nor 1."""
+    return values if jnp.result_type(where) == np.bool_ else values * nan_unless(_is_binary(where))
+
+
+def nan_unless(valid: jax.Array) -> jax.Array:
+    """A factor, so that the NaN of a bad traced parameter reaches the gradient as well."""
+    return jnp.where(valid, 1.0, jnp.nan)
 
 
 def direct_call(dtype: Any) -> contextlib.AbstractContextManager[Any]:
@@ -34,9 +67,8 @@ def direct_call(dtype: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def in_float64(compute: Callable[[], PyTree]) -> PyTree:
-    """Compute constants at once, even inside jit, on the host and into NumPy arrays."""
-    host = jax.local_devices(backend="cpu")[0]
-    with jax.enable_x64(True), jax.core.eval_context(), jax.default_device(host):
+    """Run a caller's JAX code at once, even inside jit, and answer in NumPy."""
+    with jax.enable_x64(True), jax.core.eval_context():
         return jax.device_get(compute())
 
 
@@ -96,6 +128,17 @@ def require(name: str, value: ArrayLike, holds: Callable[[Any], Any], wanted: st
         raise ValueError(f"{name} must be {wanted}, but got {entries[~good].flat[0]}.")
 
 
+def require_unmasked(*trees: PyTree) -> None:
+    """NumPy's and scikit-learn's conversions drop a mask, and keep the values under it."""
+    for leaf in jax.tree.leaves(trees):
+        if isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
+            raise ValueError(
+                "An array has masked entries, and its mask would be ignored. Drop those entries; "
+                "or pass array.filled(0), and leave them out with where=~array.mask or weights "
+                "of 0."
+            )
+
+
 def is_nonnegative(value: Any) -> Any:
     return (value >= 0) & (value < np.inf)
 
@@ -106,6 +149,14 @@ def is_positive(value: Any) -> Any:
 
 def is_level(value: Any) -> Any:
     return (value > 0) & (value < 1)
+
+
+def is_share(value: Any) -> Any:
+    return (value >= 0) & (value <= 1)
+
+
+def _is_binary(value: Any) -> Any:
+    return (value == 0) | (value == 1)
 
 
 def is_label(value: Any) -> Any:
@@ -124,6 +175,10 @@ def require_level(name: str, value: ArrayLike) -> None:
     require(name, value, is_level, "strictly between 0 and 1 (write 0.75 for 75%)")
 
 
+def require_share(name: str, value: ArrayLike) -> None:
+    require(name, value, is_share, "between 0 and 1 (write 0.75 for 75%)")
+
+
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(
@@ -133,9 +188,9 @@ def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 def run_like(inputs: PyTree, compute: Callable[[], PyTree]) -> PyTree:
     """`compute()`. With no JAX array in `inputs`, it keeps float64 and answers in NumPy."""
-    leaves = jax.tree.leaves(inputs)
-    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+    if not is_host(inputs):
         return compute()
+    leaves = jax.tree.leaves(inputs)
     floats = [leaf for leaf in leaves if jnp.issubdtype(np.result_type(leaf), jnp.floating)]
     with direct_call(np.result_type(0.0, *floats)):
         result = compute()

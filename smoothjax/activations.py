@@ -5,21 +5,27 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from smoothjax._arrays import (
     ArrayLike,
     as_array,
+    is_host,
     is_nonnegative,
     is_traced,
     require,
     require_nonnegative,
+    unwrapped,
     working_dtype,
 )
+from smoothjax._backend import namespace
 from smoothjax.smoothing import closed_forms
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
-BANDWIDTH = 0.5  # the best of 0.1, 0.25, 0.5 and 1 over the tasks in docs/networks.md
+# For a hidden layer, whose inputs are near unit size. It is the best of 0.1, 0.25, 0.5 and 1 over
+# the tasks in docs/networks.md.
+BANDWIDTH = 0.5
 
 
 def relu(
@@ -66,10 +72,8 @@ def leaky_relu(
     return _activation(closed_forms.wedge, kernel, bandwidth, (x,), (negative_slope, 1.0))
 
 
-def abs(
-    x: ArrayLike, *, bandwidth: ArrayLike = BANDWIDTH, kernel: KernelLike = "gaussian"
-) -> Array:
-    """Smoothed |x|. Options are as in `relu`.
+def abs(x: ArrayLike, *, bandwidth: ArrayLike, kernel: KernelLike = "gaussian") -> Array:
+    """Smoothed |x|. Options are as in `relu`, but `bandwidth` has no default: `x` has any units.
 
     Examples
     --------
@@ -84,10 +88,13 @@ def clip(
     min: ArrayLike | None = None,
     max: ArrayLike | None = None,
     *,
-    bandwidth: ArrayLike = BANDWIDTH,
+    bandwidth: ArrayLike,
     kernel: KernelLike = "gaussian",
 ) -> Array:
-    """Smoothed `x` held between `min` and `max`; None is no bound. Options are as in `relu`.
+    """Smoothed `x` held between `min` and `max`; None is no bound. Options are as in `abs`.
+
+    The result lies where the bounds do, which may be too far from 0 for float32. So if every
+    argument is on the host, NumPy computes it.
 
     Examples
     --------
@@ -98,7 +105,7 @@ def clip(
     high = jnp.inf if max is None else as_array(max)
     if not is_traced(low, high):
         require("max - min", high - low, lambda gap: gap >= 0, "0 or more")
-    return _activation(closed_forms.clipped, kernel, bandwidth, (x,), (low, high))
+    return _comparison(closed_forms.clipped, kernel, bandwidth, (x,), (low, high))
 
 
 def relu6(
@@ -111,7 +118,7 @@ def relu6(
     >>> print(sj.relu6([3.0, 9.0]))
     [3. 6.]
     """
-    return clip(x, 0.0, 6.0, bandwidth=bandwidth, kernel=kernel)
+    return _activation(closed_forms.clipped, kernel, bandwidth, (x,), (0.0, 6.0))
 
 
 def hard_tanh(
@@ -124,37 +131,37 @@ def hard_tanh(
     >>> print(sj.hard_tanh([-9.0, 9.0]))
     [-1.  1.]
     """
-    return clip(x, -1.0, 1.0, bandwidth=bandwidth, kernel=kernel)
+    return _activation(closed_forms.clipped, kernel, bandwidth, (x,), (-1.0, 1.0))
 
 
 def maximum(
-    x: ArrayLike, y: ArrayLike, *, bandwidth: ArrayLike = BANDWIDTH, kernel: KernelLike = "gaussian"
+    x: ArrayLike, y: ArrayLike, *, bandwidth: ArrayLike, kernel: KernelLike = "gaussian"
 ) -> Array:
-    """Smoothed larger of two arrays, E max(x + h V, y). Options are as in `relu`.
+    """Smoothed larger of two arrays, E max(x + h V, y). Options and types are as in `clip`.
 
     Examples
     --------
     >>> print(sj.maximum([1.0, 5.0], 1.0, bandwidth=1, kernel="uniform"))
     [1.25 5.  ]
     """
-    return _activation(_larger, kernel, bandwidth, (x, y))
+    return _comparison(_larger, kernel, bandwidth, (x, y))
 
 
 def minimum(
-    x: ArrayLike, y: ArrayLike, *, bandwidth: ArrayLike = BANDWIDTH, kernel: KernelLike = "gaussian"
+    x: ArrayLike, y: ArrayLike, *, bandwidth: ArrayLike, kernel: KernelLike = "gaussian"
 ) -> Array:
-    """Smoothed smaller of two arrays, E min(x + h V, y). Options are as in `relu`.
+    """Smoothed smaller of two arrays, E min(x + h V, y). Options and types are as in `clip`.
 
     Examples
     --------
     >>> print(sj.minimum([1.0, 5.0], 1.0, bandwidth=1, kernel="uniform"))
     [0.75 1.  ]
     """
-    return _activation(_smaller, kernel, bandwidth, (x, y))
+    return _comparison(_smaller, kernel, bandwidth, (x, y))
 
 
 def _larger(kernel: BaseKernel, x: Array, y: Array, bandwidth: Array) -> Array:
-    return jnp.where(x < y, y, x) + closed_forms.excess_at(kernel, x, bandwidth, y)
+    return namespace(x).where(x < y, y, x) + closed_forms.excess_at(kernel, x, bandwidth, y)
 
 
 def _smaller(kernel: BaseKernel, x: Array, y: Array, bandwidth: Array) -> Array:
@@ -170,7 +177,24 @@ def _activation(
 ) -> Array:
     require_nonnegative("bandwidth", bandwidth)
     arrays = [as_array(value) for value in (*inputs, bandwidth, *parameters)]
-    return _evaluate(form, get_kernel(kernel), len(inputs), *arrays)
+    return _evaluate(form, get_kernel(kernel), len(inputs), *map(unwrapped, arrays))
+
+
+def _comparison(
+    form: Callable[..., Array],
+    kernel: KernelLike,
+    bandwidth: ArrayLike,
+    inputs: tuple[ArrayLike, ...],
+    parameters: tuple[ArrayLike, ...] = (),
+) -> Array:
+    """Like `_activation`, but by NumPy for host data."""
+    arrays = [as_array(value) for value in (*inputs, bandwidth, *parameters)]
+    if not is_host(arrays):
+        return _activation(form, kernel, bandwidth, inputs, parameters)
+    require_nonnegative("bandwidth", bandwidth)
+    with np.errstate(all="ignore"):  # infinite bounds, and a bandwidth of 0
+        result = form(get_kernel(kernel), *(np.asarray(array, float) for array in arrays))
+    return result.astype(np.result_type(0.0, *arrays[: len(inputs)]))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -7,9 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, as_array, require_level, working_dtype
+from smoothjax._arrays import (
+    ArrayLike,
+    as_array,
+    as_mask,
+    nan_unless_mask,
+    require_share,
+    working_dtype,
+)
 from smoothjax.losses.base import rate
 from smoothjax.losses.objects import quantile_window_share
+from smoothjax.losses.residuals import is_wide, two_terms
 from smoothjax.smoothing.kernels import KernelLike, get_kernel
 
 _MOST_RATE = 0.5  # which only a few dozen residuals reach
@@ -56,34 +64,46 @@ def suggest_bandwidth(
     8.0
     """
     residuals, quantile = as_array(residuals), as_array(quantile)
-    require_level("quantile", quantile)
+    require_share("quantile", quantile)
     shape, levels = jnp.shape(residuals), jnp.shape(quantile)
     if levels and shape[-1:] != levels:
         raise ValueError(
             f"residuals has shape {shape}, but with {levels[0]} levels its last axis needs that "
             "length; pass targets[..., None] - predictions."
         )
-    where = None if where is None else as_array(where)
+    where = None if where is None else as_mask(where)
     if where is not None and jnp.shape(where) not in (shape, shape[: len(shape) - len(levels)]):
         raise ValueError(f"where has shape {jnp.shape(where)} but residuals has {shape}.")
     axes = tuple(range(len(shape) - len(levels))) if axis is None else axis
-    width = _suggest(residuals, quantile, where, axes) / get_kernel(kernel).std
+    bulk, rest = (
+        two_terms(residuals, working_dtype(residuals)) if is_wide(residuals) else (residuals, None)
+    )
+    width = _suggest(bulk, rest, quantile, where, axes) / get_kernel(kernel).std
     return width.reshape(()) if axis is None and not levels else width
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _suggest(residuals: Array, quantile: Array, where: Array | None, axis: Any) -> Array:
+@functools.partial(jax.jit, static_argnums=4)
+def _suggest(
+    residuals: Array, rest: Array | None, quantile: Array, where: Array | None, axis: Any
+) -> Array:
+    """`rest` is what rounding took from the residuals, if anything."""
     r = jax.lax.stop_gradient(residuals).astype(working_dtype(residuals))
     q = jax.lax.broadcast_to_rank(jax.lax.stop_gradient(quantile).astype(r.dtype), r.ndim)
-    where = jnp.ones(r.shape, bool) if where is None else where.astype(bool)
-    keep = jnp.broadcast_to(jnp.expand_dims(where, range(where.ndim, r.ndim)), r.shape)
+    where = jnp.ones(r.shape, bool) if where is None else where
+    where = jnp.expand_dims(where, range(where.ndim, r.ndim))
+    r, keep = nan_unless_mask(where, r), jnp.broadcast_to(where != 0, r.shape)
     total = functools.partial(jnp.sum, axis=axis, keepdims=True)
     rows = jnp.maximum(total(keep), 1).astype(r.dtype)
 
     def share(values: Array) -> Array:
         return total(jnp.where(keep, values, 0).astype(r.dtype)) / rows
 
-    center = _smallest(lambda t: share(r <= t) >= q, share(r))
+    def quantile_of(r: Array) -> Array:
+        return _smallest(lambda t: share(r <= t) >= jnp.maximum(q, 0.5 / rows), share(r))
+
+    if rest is not None:
+        r = (r - quantile_of(r)) + rest
+    center = quantile_of(r)
     wanted = quantile_window_share(q, jnp.minimum(rate(rows, 1), _MOST_RATE))
     wanted += 1 / rows  # the quantile is itself one of the residuals
 

@@ -11,16 +11,22 @@ from jax import Array
 from smoothjax._arrays import (
     ArrayLike,
     as_array,
+    as_mask,
     fence,
+    is_host,
     is_label,
-    is_level,
     is_nonnegative,
+    is_share,
+    is_traced,
+    nan_unless,
+    nan_unless_mask,
     require,
-    require_level,
     require_nonnegative,
+    require_share,
     working_dtype,
 )
 from smoothjax._backend import namespace
+from smoothjax.losses.residuals import difference, is_wide
 from smoothjax.smoothing import closed_forms
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
@@ -46,7 +52,7 @@ def quantile_loss(
     targets
         Observed values.
     quantile
-        A level strictly between 0 and 1, or k of them.
+        A level from 0 to 1, or k of them.
     bandwidth
         Width of the smoothing, in the units of the targets; see `suggest_bandwidth`. A scalar, or
         an array with as many axes as `predictions`. 0 gives the exact loss.
@@ -54,7 +60,8 @@ def quantile_loss(
         "gaussian", "logistic", "laplace", "bump", "uniform", "epanechnikov", "triangular",
         "biweight", or a `Kernel`.
     where
-        Mask with the shape of `targets`. False gives 0 loss and 0 gradient, even at a NaN.
+        Mask with the shape of `targets`, of booleans or of 0 and 1. False gives 0 loss and 0
+        gradient, even at a NaN.
 
     Returns
     -------
@@ -68,11 +75,11 @@ def quantile_loss(
     [1.5 0.5]
     """
     quantile = as_array(quantile)
-    require_level("quantile", quantile)
+    require_share("quantile", quantile)
     if np.ndim(quantile) > 1:
         raise ValueError(f"quantile has shape {quantile.shape}; pass a level or a list of levels.")
     # Subtract before the level is rounded to float32, or 1 - 0.999 keeps only four digits.
-    slopes = (quantile - 1, quantile)
+    slopes = (_at_least_float32(quantile) - 1, quantile)
     return _loss(_check, predictions, targets, bandwidth, kernel, where, slopes, np.shape(quantile))
 
 
@@ -156,10 +163,11 @@ def hinge_loss(
     >>> print(sj.hinge_loss([2.0, 1.0, 2.0], [1, 1, -1], bandwidth=1, kernel="uniform"))
     [0.   0.25 3.  ]
     """
-    labels = as_array(labels)
-    if where is None:
-        require("labels", labels, lambda y: is_label(y) | np.isnan(y), "-1 or +1")
-    return _loss(hinge, scores, labels, bandwidth, kernel, where)
+    scores, labels, where, bandwidth = _checked(scores, labels, where, bandwidth)
+    if not is_traced(where):
+        ignored = False if where is None else ~np.asarray(where)
+        require("labels", labels, lambda y: is_label(y) | np.isnan(y) | ignored, "-1 or +1")
+    return _evaluate(hinge, get_kernel(kernel), scores, labels, where, bandwidth)
 
 
 def signs(labels: Array) -> Array:
@@ -173,8 +181,8 @@ def hinge(kernel: BaseKernel, scores: Array, labels: Array, bandwidth: Array) ->
 
 
 def _check(kernel: BaseKernel, x: Array, y: Array, h: Array, left: Array, right: Array) -> Array:
-    left, right = (jax.lax.broadcast_to_rank(slope, x.ndim) for slope in (left, right))
-    return closed_forms.wedge(kernel, y - x, h, left, right) * _nan_unless(is_level(right))
+    left, right = (jax.lax.broadcast_to_rank(slope, y.ndim) for slope in (left, right))
+    return closed_forms.wedge(kernel, y - x, h, left, right) * nan_unless(is_share(right))
 
 
 def _absolute(kernel: BaseKernel, x: Array, y: Array, h: Array) -> Array:
@@ -182,16 +190,16 @@ def _absolute(kernel: BaseKernel, x: Array, y: Array, h: Array) -> Array:
 
 
 def _huber(kernel: BaseKernel, x: Array, y: Array, h: Array, delta: Array) -> Array:
-    return closed_forms.huber(kernel, y - x, h, delta) * _nan_unless(is_nonnegative(delta))
+    return closed_forms.huber(kernel, y - x, h, delta) * nan_unless(is_nonnegative(delta))
 
 
 def _tube(kernel: BaseKernel, x: Array, y: Array, h: Array, epsilon: Array) -> Array:
-    return closed_forms.tube(kernel, y - x, h, epsilon) * _nan_unless(is_nonnegative(epsilon))
+    return closed_forms.tube(kernel, y - x, h, epsilon) * nan_unless(is_nonnegative(epsilon))
 
 
-def _nan_unless(valid: Array) -> Array:
-    """A factor, so that the NaN of a bad traced parameter reaches the gradient as well."""
-    return jnp.where(valid, 1.0, jnp.nan)
+def _at_least_float32(level: ArrayLike) -> ArrayLike:
+    half = hasattr(level, "dtype") and level.dtype.itemsize < 4
+    return level.astype(np.float32) if half else level
 
 
 def _width(name: str, value: ArrayLike, predictions: ArrayLike) -> ArrayLike:
@@ -236,16 +244,29 @@ def _loss(
     parameters: tuple[ArrayLike, ...] = (),
     levels: tuple[int, ...] = (),
 ) -> Array:
+    """A loss of the residual."""
+    x, y, where, bandwidth = _checked(predictions, targets, where, bandwidth, levels)
+    if is_wide(x) or is_wide(y) or is_host(x, y):
+        x, y = 0.0, difference(y[..., None] if levels and np.ndim(y) else y, x)
+    return _evaluate(form, get_kernel(kernel), x, y, where, bandwidth, *parameters)
+
+
+def _checked(
+    predictions: ArrayLike,
+    targets: ArrayLike,
+    where: ArrayLike | None,
+    bandwidth: ArrayLike,
+    levels: tuple[int, ...] = (),
+) -> tuple[ArrayLike, ...]:
     predictions, targets = as_array(predictions), as_array(targets)
     check_shapes(np.shape(predictions), np.shape(targets), levels)
-    bandwidth = _width("bandwidth", bandwidth, predictions)
     if where is not None:
-        where = as_array(where)
+        where = as_mask(where)
         if np.shape(where) != np.shape(targets):
             raise ValueError(
                 f"where has shape {np.shape(where)} but needs that of targets, {np.shape(targets)}."
             )
-    return _evaluate(form, get_kernel(kernel), predictions, targets, where, bandwidth, *parameters)
+    return predictions, targets, where, _width("bandwidth", bandwidth, predictions)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -258,11 +279,12 @@ def _evaluate(
     *parameters: Array,
 ) -> Array:
     dtype = working_dtype(predictions, targets)
-    level_axis = tuple(range(targets.ndim, predictions.ndim))
-    x, y = predictions.astype(dtype), jnp.expand_dims(targets.astype(dtype), level_axis)
+    y = jnp.expand_dims(targets.astype(dtype), range(targets.ndim, predictions.ndim))
+    x = predictions.astype(dtype)
     bandwidth, *rest = (parameter.astype(dtype) for parameter in parameters)
-    if where is not None:
-        keep = jnp.expand_dims(where, level_axis)
-        x, y = jnp.where(keep, x, 0), jnp.where(keep, y, 0)
-    loss = form(kernel, x, y, bandwidth * _nan_unless(is_nonnegative(bandwidth)), *rest)
-    return fence(loss) if where is None else jnp.where(keep, fence(loss), 0)
+    bandwidth *= nan_unless(is_nonnegative(bandwidth))
+    if where is None:
+        return fence(form(kernel, x, y, bandwidth, *rest))
+    keep = jnp.expand_dims(where, range(where.ndim, y.ndim))
+    loss = form(kernel, jnp.where(keep, x, 0), jnp.where(keep, y, 0), bandwidth, *rest)
+    return nan_unless_mask(keep, jnp.where(keep, fence(loss), 0))

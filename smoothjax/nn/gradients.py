@@ -17,6 +17,7 @@ from smoothjax._arrays import (
     as_array,
     require_choice,
     require_nonnegative,
+    require_unmasked,
     working_dtype,
 )
 
@@ -107,6 +108,7 @@ def loss_gradient_penalty(
     >>> print(sj.nn.loss_gradient_penalty(lambda x, y: (x - y) ** 2, np.array([3.0]), np.ones(1)))
     4.0
     """
+    require_unmasked(y)
     return (_squares if squared else _norms)(jax.vmap(jax.grad(loss))(_batch(x), y)).mean()
 
 
@@ -205,6 +207,7 @@ class _Attack:
     ) -> None:
         require_choice("norm", norm, ("inf", "l2"))
         require_nonnegative("epsilon", epsilon)
+        require_unmasked(y, epsilon, bounds)
         x = jax.lax.stop_gradient(_batch(x))
         # In half precision, a short step would round to no step.
         self.x, self.y, self.dtype = x.astype(working_dtype(x)), y, x.dtype

@@ -8,8 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, as_array, require, require_nonnegative, unsharded
-from smoothjax.nn.metrics import alike
+from smoothjax._arrays import (
+    ArrayLike,
+    as_array,
+    is_host,
+    is_traced,
+    require,
+    require_nonnegative,
+    unsharded,
+    working_dtype,
+)
+from smoothjax.losses.residuals import difference
 
 
 def graph_tv_penalty(
@@ -69,31 +78,46 @@ def _graph_penalty(
 ) -> Array:
     if (labels is None) == (edges is None) or (edges is None and weights is not None):
         raise ValueError("Pass either labels, or edges with any weights.")
-    (values,), labels, edges = unsharded((alike(outputs=outputs), labels, edges))
-    values = values.reshape(len(values), -1)
+    outputs, labels, edges = unsharded((as_array(outputs), labels, edges))
+    outputs = outputs.reshape(len(outputs), -1)
     if edges is None:
-        labels = as_array(labels)
-        if labels.shape != (len(values),):
-            raise ValueError(
-                f"labels has shape {labels.shape} but needs ({len(values)},); for one-hot labels, "
-                "pass their argmax."
-            )
-        if not isinstance(labels, jax.Array):  # strings, or integers too large for JAX
-            labels = np.unique(labels, return_inverse=True)[1]
-        return by_class(values, labels)
+        return by_class(*_within_classes(outputs, as_array(labels)))
     edges = as_array(edges)
-    weights = jnp.ones(len(edges), values.dtype) if weights is None else as_array(weights)
+    weights = np.ones(len(edges), np.float32) if weights is None else as_array(weights)
     if edges.shape != (*weights.shape, 2):
         raise ValueError(
             f"edges and weights need shapes (m, 2) and (m,), not {edges.shape} and {weights.shape}."
         )
-    require("edges", edges, lambda i: (i >= 0) & (i < len(values)), f"from 0 to {len(values) - 1}")
     require_nonnegative("weights", weights)
+    weights = jnp.asarray(weights, working_dtype(weights))
+    total = (weights * size(_along_edges(outputs, edges)).sum(axis=1)).sum()
+    return total / jnp.where(weights.any(), weights.sum(), 1)
+
+
+def _within_classes(outputs: Any, labels: Any) -> tuple[Array, Array]:
+    """The outputs and labels in JAX's types. Host outputs first lose their class's offset."""
+    if labels.shape != (len(outputs),):
+        raise ValueError(
+            f"labels has shape {labels.shape} but needs ({len(outputs)},); for one-hot labels, "
+            "pass their argmax."
+        )
+    if not is_traced(labels) and is_host(outputs):
+        _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+        return difference(outputs, outputs[first[codes]]), codes
+    if is_host(labels):  # strings, or integers too large for JAX
+        labels = np.unique(labels, return_inverse=True)[1]
+    return jnp.asarray(outputs, working_dtype(outputs)), labels
+
+
+def _along_edges(outputs: Any, edges: Any) -> Array:
+    """The difference between each edge's ends. A traced edge that is out of range gives NaN."""
+    last = len(outputs) - 1
+    require("edges", edges, lambda i: (i >= 0) & (i <= last), f"from 0 to {last}")
+    if not is_traced(edges) and is_host(outputs):
+        return jnp.asarray(difference(*outputs[np.asarray(edges).T]))
+    values = jnp.asarray(outputs, working_dtype(outputs))
     ends = values.at[edges].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
-    total = weights.sum()
-    return (weights * size(ends[:, 0] - ends[:, 1]).sum(axis=1)).sum() / jnp.where(
-        total > 0, total, 1
-    )
+    return ends[:, 0] - ends[:, 1]
 
 
 def _classes(values: Array, labels: Array) -> tuple[Array, Array, Array]:

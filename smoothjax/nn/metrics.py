@@ -7,27 +7,41 @@ Each is a mean over the entries of the targets. `where` masks entries, which may
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, as_array, require_nonnegative, working_dtype
+from smoothjax._arrays import (
+    ArrayLike,
+    as_array,
+    as_mask,
+    nan_unless_mask,
+    require_nonnegative,
+    working_dtype,
+)
+from smoothjax._backend import namespace
 from smoothjax.losses.elementwise import quantile_loss
+from smoothjax.losses.residuals import difference
 
 
 def alike(**arrays: ArrayLike) -> list[Any]:
-    """The arrays, which must have one shape, in one float type of at least 32 bits."""
+    """The arrays, which must have one shape. None stays None."""
     given = {name: as_array(value) for name, value in arrays.items() if value is not None}
-    if len({jnp.shape(value) for value in given.values()}) > 1:
-        shapes = ", ".join(f"{name} {jnp.shape(value)}" for name, value in given.items())
+    if len({np.shape(value) for value in given.values()}) > 1:
+        shapes = ", ".join(f"{name} {np.shape(value)}" for name, value in given.items())
         raise ValueError(f"These need one shape, and are never broadcast: {shapes}.")
-    dtype = working_dtype(*given.values())
-    return [jnp.asarray(given[name], dtype) if name in given else None for name in arrays]
+    return [given.get(name) for name in arrays]
 
 
 def _shares(shape: tuple[int, ...], where: Any, weights: Any) -> Array:
-    require_nonnegative("weights", 0 if weights is None else weights)
-    ones, where, weights = alike(targets=jnp.ones(shape, jnp.float32), where=where, weights=weights)
-    shares = ones if weights is None else weights
-    shares = shares if where is None else jnp.where(where, shares, 0)
+    shares, where, weights = alike(
+        targets=jnp.ones(shape, jnp.float32), where=where, weights=weights
+    )
+    if weights is not None:
+        require_nonnegative("weights", weights)
+        shares = jnp.asarray(weights, working_dtype(weights))
+    if where is not None:
+        where = as_mask(where)
+        shares = nan_unless_mask(where, jnp.where(where, shares, 0))
     return shares / shares.sum()
 
 
@@ -42,6 +56,10 @@ def _by_level(predictions: Any, targets: Any, quantile: Any, where: Any, weights
     return (jnp.expand_dims(shares, range(shares.ndim, losses.ndim)) * losses).sum(
         range(shares.ndim)
     )
+
+
+def _is_nan(values: Any) -> Any:
+    return namespace(values).isnan(values)
 
 
 def pinball(
@@ -102,8 +120,9 @@ def coverage(
     0.5
     """
     low, high, y = alike(lower=lower, upper=upper, targets=targets)
-    unknown = jnp.isnan(low) | jnp.isnan(high) | jnp.isnan(y)
-    return _mean(jnp.where(unknown, jnp.nan, (low <= y) & (y <= high)), where, weights)
+    unknown = _is_nan(low) | _is_nan(high) | _is_nan(y)
+    outside = (difference(y, low) < 0) | (difference(high, y) < 0)
+    return _mean(jnp.where(unknown, jnp.nan, ~outside), where, weights)
 
 
 def interval_width(
@@ -121,7 +140,7 @@ def interval_width(
     2.0
     """
     low, high = alike(lower=lower, upper=upper)
-    return _mean(jnp.maximum(high - low, 0), where, weights)
+    return _mean(jnp.maximum(difference(high, low), 0), where, weights)
 
 
 def crossing_rate(
@@ -134,6 +153,8 @@ def crossing_rate(
     >>> print(sj.nn.crossing_rate([[1, 2, 3], [1, 3, 2]]))
     0.5
     """
-    (values,) = alike(predictions=predictions)
-    crossed = (jnp.diff(values, axis=-1) < 0).any(axis=-1)
-    return _mean(jnp.where(jnp.isnan(values).any(axis=-1), jnp.nan, crossed), where, weights)
+    values = as_array(predictions)
+    if not np.ndim(values):
+        raise ValueError("predictions needs a last axis with one entry for each level.")
+    crossed = (values[..., 1:] < values[..., :-1]).any(axis=-1)
+    return _mean(jnp.where(_is_nan(values).any(axis=-1), jnp.nan, crossed), where, weights)

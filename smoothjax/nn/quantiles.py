@@ -1,10 +1,24 @@
 """Quantiles that cannot cross, and intervals with guaranteed coverage."""
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
-from smoothjax._arrays import ArrayLike, require_level, unsharded
+from smoothjax._arrays import (
+    ArrayLike,
+    as_array,
+    as_mask,
+    is_host,
+    nan_unless_mask,
+    require_level,
+    unsharded,
+    working_dtype,
+)
+from smoothjax._backend import Array, namespace
+from smoothjax.losses.residuals import difference, host_difference
 from smoothjax.nn.metrics import alike
 
 
@@ -12,24 +26,27 @@ def monotone_quantiles(raw: ArrayLike) -> Array:
     """Turn a layer's k outputs, on the last axis, into quantiles that never fall.
 
     The middle output is its own quantile. Each other one gives, through softplus, the gap to its
-    inner neighbour. The result is at least float32.
+    inner neighbour. The result is at least float32, and NumPy's for host data.
 
     Examples
     --------
     >>> print(sj.nn.monotone_quantiles([20.0, 1.0, 30.0]))
     [-19.   1.  31.]
     """
-    (values,) = alike(raw=raw)
-    if values.ndim == 0:
+    raw = as_array(raw)
+    if not np.ndim(raw):
         raise ValueError("raw needs a last axis with one entry for each level.")
-    middle, gaps, axis = values.shape[-1] // 2, jax.nn.softplus(values), values.ndim - 1
-    below = -jax.lax.cumsum(gaps[..., :middle], axis, reverse=True)
-    offsets = jnp.concatenate(
-        [below, jnp.zeros_like(values[..., :1]), gaps[..., middle + 1 :].cumsum(axis)], axis
-    )
-    # A parallel running sum may fall by a rounding error; the running maximum cannot.
-    fixed = jax.lax.stop_gradient(offsets)
-    return values[..., middle, None] + (jax.lax.cummax(fixed, axis) + (offsets - fixed))
+    xp, middle = namespace(raw), raw.shape[-1] // 2
+    values = raw.astype(working_dtype(raw) if xp.compiles else np.result_type(raw, np.float32))
+    with np.errstate(invalid="ignore"):
+        gaps = xp.logaddexp(values, 0)
+    below = -xp.flip(xp.flip(gaps[..., :middle], -1).cumsum(-1), -1)
+    above = gaps[..., middle + 1 :].cumsum(-1)
+    offsets = xp.concatenate([below, xp.zeros_like(values[..., :1]), above], -1)
+    if xp.compiles:  # a parallel running sum may fall by a rounding; the running maximum cannot
+        fixed = jax.lax.stop_gradient(offsets)
+        offsets = jax.lax.cummax(fixed, raw.ndim - 1) + (offsets - fixed)
+    return values[..., middle, None] + offsets
 
 
 def conformalize(
@@ -58,7 +75,8 @@ def conformalize(
 
     Returns
     -------
-    The margin. It is negative if the intervals were too wide, and infinite if n is too small.
+    The margin. It is negative if the intervals were too wide, and infinite if n is too small. For
+    host data it is NumPy's, in float64, so that adding it to the bounds does not round them.
 
     Examples
     --------
@@ -67,16 +85,28 @@ def conformalize(
     """
     require_level("coverage", coverage)
     low, high, y, where = unsharded(alike(lower=lower, upper=upper, targets=targets, where=where))
-    used = jnp.ones(y.shape, bool) if where is None else where != 0
-    axes = tuple(range(y.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
-    scores = jnp.where(used, jnp.maximum(low - y, y - high), jnp.inf)
-    rows = jax.lax.collapse(jnp.moveaxis(scores, axes, range(len(axes))), 0, len(axes))
-    rows = jnp.concatenate(
-        [jnp.sort(rows, axis=0), jnp.full((1, *rows.shape[1:]), jnp.inf, y.dtype)]
-    )
-    wanted = (used.sum(axes) + 1).astype(y.dtype) * coverage
+    where = np.ones(np.shape(y), bool) if where is None else as_mask(where)
+    host = is_host(low, high, y, where, coverage)
+    xp, subtract = (np, host_difference) if host else (jnp, difference)
+    scores = nan_unless_mask(where, xp.maximum(subtract(low, y), subtract(y, high)))
+    axes = tuple(range(scores.ndim)) if axis is None else tuple(np.atleast_1d(axis).tolist())
+    scores = xp.where(where, scores, xp.inf)
+    rank = _rank(xp, xp.sum(where != 0, axes).astype(scores.dtype), coverage)
+    return xp.where(xp.isnan(scores).any(axes), xp.nan, _ranked(xp, scores, axes, rank))[()]
+
+
+def _rank(xp: Any, count: Array, coverage: ArrayLike) -> Array:
+    """ceil((count + 1) coverage)."""
+    wanted = (count + 1) * coverage
     # Rounding must not lift a whole number to the next. Where it hides a fraction, err upward.
-    rounding = jnp.finfo(y.dtype).eps * wanted
-    wanted += jnp.where(rounding < 1e-3, -rounding, rounding)
-    margin = jnp.take_along_axis(rows, jnp.ceil(wanted).astype(int)[None] - 1, axis=0)[0]
-    return jnp.where(jnp.isnan(scores).any(axes), jnp.nan, margin)
+    coarsest = np.float32 if xp.asarray(coverage).dtype.itemsize < 8 else wanted.dtype
+    rounding = np.finfo(coarsest).eps * wanted
+    return xp.ceil(wanted + xp.where(rounding < 1e-3, -rounding, rounding)).astype(int)
+
+
+def _ranked(xp: Any, scores: Array, axes: tuple[int, ...], rank: Array) -> Array:
+    """The rank-th smallest over these axes, or infinity if there are fewer."""
+    count = math.prod(scores.shape[axis] for axis in axes)
+    rows = xp.moveaxis(scores, axes, range(len(axes))).reshape(count, *rank.shape)
+    rows = xp.concatenate([xp.sort(rows, axis=0), xp.full((1, *rank.shape), xp.inf, rows.dtype)])
+    return xp.take_along_axis(rows, xp.minimum(rank[None] - 1, count), axis=0)[0]

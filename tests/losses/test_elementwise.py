@@ -121,7 +121,45 @@ def test_activations_pass_infinities_and_clip_takes_one_bound():
     assert_array_equal(sj.relu(np.array([-np.inf, np.inf])), [0, np.inf])
     x = jnp.linspace(-2, 2, 9)
     assert_allclose(
-        jax.vmap(jax.grad(lambda x: sj.clip(x, 0.0)))(x), jax.vmap(jax.grad(sj.relu))(x)
+        jax.vmap(jax.grad(lambda x: sj.clip(x, 0.0, bandwidth=0.5)))(x),
+        jax.vmap(jax.grad(sj.relu))(x),
     )
     with pytest.raises(ValueError, match="max - min"):
-        sj.clip(x, 1.0, 0.0)
+        sj.clip(x, 1.0, 0.0, bandwidth=0.5)
+
+
+def test_levels_of_0_and_1_have_the_one_sided_loss():
+    def loss(x, q):
+        return sj.quantile_loss(x, 0.0, quantile=q, bandwidth=1, kernel="uniform")
+
+    x, levels = jnp.array([2.0, -2, 0, 2, -2, 0]), jnp.array([0.0, 0, 0, 1, 1, 1])
+    values, (slopes, by_level) = jax.vmap(jax.value_and_grad(loss, (0, 1)))(x, levels)
+    assert_array_equal(values, [2, 0, 0.25, 0, 2, 0.25])
+    assert_array_equal(slopes, [1, 0, 0.5, 0, -1, -0.5])
+    assert_array_equal(by_level, -x)
+    assert loss(-2.0, jnp.bfloat16(0.999)) == 2
+    assert_allclose(loss(2.0, jnp.bfloat16(2**-10)), 2 - 2**-9, rtol=1e-7)
+    assert sj.nn.pinball([[1.0, 1.0]], [4.0], quantile=[0, 1]) == 1.5
+    widths = sj.suggest_bandwidth(jnp.c_[x, x], quantile=[0, 1])
+    assert_array_equal(widths, [[0, 0]])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **bandwidth: sj.abs(1.0, **bandwidth),
+        lambda **bandwidth: sj.clip(1.0, 0.8, 1.2, **bandwidth),
+        lambda **bandwidth: 1000 * sj.maximum(0.001, 1e-6, **bandwidth),
+        lambda **bandwidth: 1e6 * sj.minimum(0.001, 1e-6, **bandwidth),
+    ],
+)
+def test_a_function_of_values_in_any_units_needs_a_bandwidth(call):
+    with pytest.raises(TypeError, match="bandwidth"):
+        call()
+    assert_allclose(call(bandwidth=1e-5), 1, rtol=1e-6)
+
+
+def test_hinge_checks_the_labels_that_a_mask_keeps():
+    assert sj.hinge_loss([0.0, 0], [1, 7], bandwidth=0, where=[True, False]).sum() == 1
+    with pytest.raises(ValueError, match="labels must be"):
+        sj.hinge_loss([0.0, 0], [1, 7], bandwidth=0, where=[False, True])

@@ -161,5 +161,5 @@ def test_a_compact_kernel_changes_nothing_away_from_the_kinks(kernel):
 def test_a_kink_at_infinity_adds_nothing():
     by_bandwidth = jax.grad(lambda h: sj.clip(0.3, min=0.0, bandwidth=h))(0.5)
     assert_allclose(by_bandwidth, density("gaussian", 0.6), rtol=1e-5)
-    assert sj.clip(np.inf, min=0.0) == np.inf
-    assert sj.maximum(-np.inf, -np.inf) == -np.inf
+    assert sj.clip(np.inf, min=0.0, bandwidth=0.5) == np.inf
+    assert sj.maximum(-np.inf, -np.inf, bandwidth=0.5) == -np.inf
