@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 
-from smoothjax._arrays import ArrayLike, as_array, in_float64, require_nonnegative, require_positive
+from smoothjax._arrays import ArrayLike, as_array, require_nonnegative, require_positive
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
 
 
@@ -43,4 +43,4 @@ def bandwidth_for_error(
 
 @functools.lru_cache(maxsize=32)
 def _mean_size(kernel: BaseKernel) -> float:
-    return 2 * float(in_float64(lambda: kernel.tail(1, jnp.zeros(()))))
+    return 2 * float(kernel.tail(1, np.zeros(1))[0])

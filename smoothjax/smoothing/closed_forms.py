@@ -37,18 +37,19 @@ def _sharpness(xp: Any, bandwidth: Array) -> Array:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _scaled_tail(kernel: BaseKernel, order: int, distance: Array, bandwidth: Array) -> Array:
-    sharpness = _sharpness(namespace(distance), bandwidth)
+    xp = namespace(distance)
+    sharpness = _sharpness(xp, bandwidth)
     z = distance * sharpness
     if order >= 0:
         return bandwidth**order * kernel.tail(order, z)
     if kernel.radius == 1:  # the product can miss the edge, where these orders jump, by a rounding
-        z = jnp.where(z > 0.5, 1 + (distance - bandwidth) * sharpness, z)
+        z = xp.where(z > 0.5, 1 + (distance - bandwidth) * sharpness, z)
     tail = kernel.tail(order, z)
     if order % 2 == 0:  # an odd function, so the mean of its sides at 0 is 0
-        tail = jnp.where(distance == 0, 0, tail)
+        tail = xp.where(distance == 0, 0, tail)
     for _ in range(-order):  # a power of h could overflow where the tail is 0
         tail = tail * sharpness
-    return jnp.where(bandwidth == 0, 0, tail)
+    return xp.where(bandwidth == 0, 0, tail)
 
 
 @functools.partial(_scaled_tail.defjvp, symbolic_zeros=True)

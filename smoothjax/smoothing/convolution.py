@@ -17,17 +17,22 @@ from smoothjax._arrays import (
     entries,
     fence,
     in_float64,
+    is_host,
     is_traced,
     require,
     require_positive,
+    unwrapped,
     working_dtype,
 )
+from smoothjax._backend import DEVICE, HOST, namespace
 from smoothjax._pytree import Node, as_pytree
 from smoothjax.smoothing.closed_forms import scaled_tail
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
+from smoothjax.smoothing.kinks import nan_if_a_kink_is_outside
 from smoothjax.smoothing.sampling import cell_slopes, sample
 
 MAX_GRID = 2**23
+_SLACK = 1.01  # the tables reach this many kernel radii past the domain
 
 
 class SmoothFunction(Node):
@@ -46,7 +51,11 @@ class SmoothFunction(Node):
     """The value, slope and curvature at each node."""
 
     def __call__(self, u: ArrayLike) -> Array:
-        return _evaluate(self, as_array(u))
+        u = unwrapped(as_array(u))
+        if not is_host(u) or is_traced(self) or np.result_type(u) != np.float64:
+            return _evaluate(self, u)
+        # Round the result and not the argument, which may be far from 0.
+        return jnp.asarray(in_float64(lambda: _evaluate(self, u)))
 
     def __repr__(self) -> str:
         return f"SmoothFunction({self.tables[0].shape[-1]} nodes)"
@@ -71,8 +80,10 @@ def smooth(
     bandwidth
         A positive scalar. It may be traced if `min_bandwidth` is given.
     domain
-        An interval that holds every kink and step of `fn`. Out of the kernel's reach of it, the
-        result is fn + fn'' h^2 E V^2 / 2, which is exact where `fn` is linear or quadratic.
+        An interval that holds every kink and step of `fn`. One found outside it raises
+        `ValueError`, or gives NaN if `fn` closes over values traced by jit or vmap. Out of the
+        kernel's reach of the domain, the result is fn + fn'' h^2 E V^2 / 2, which is exact where
+        `fn` is a polynomial of degree 3 or less.
     kernel
         A kernel's name, or a `Kernel`.
     min_bandwidth
@@ -99,8 +110,7 @@ def smooth(
     smallest = _smallest_bandwidth(bandwidth, min_bandwidth)
     size = _grid_size(high - low, kernel, smallest, tol)
     function = as_pytree(fn)
-    build = functools.partial(_build, function, (low, high), kernel, size, smallest, bandwidth, tol)
-    return build() if is_traced(function, bandwidth) else in_float64(build)
+    return _build(function, (low, high), kernel, size, smallest, bandwidth, tol)
 
 
 def _smallest_bandwidth(bandwidth: Any, min_bandwidth: float | None) -> float:
@@ -140,21 +150,29 @@ def _build(
     bandwidth: Any,
     tol: float,
 ) -> SmoothFunction:
-    h = jnp.asarray(bandwidth, float)
-    h = h * jnp.where(h >= 0.999 * smallest, 1, jnp.nan)
+    """Unless something is traced, NumPy makes the tables, and JAX only evaluates `fn`."""
+    xp = DEVICE if is_traced(fn, bandwidth) else HOST
+    h = xp.asarray(bandwidth, float)
+    h = h * xp.where(h >= 0.999 * smallest, 1, xp.nan)
     # The grid stretches with the bandwidth, so one size serves all from the smallest up.
-    reach = 1.01 * kernel.radius * jax.lax.stop_gradient(h)
+    reach = _SLACK * kernel.radius * xp.stop_gradient(h)
     start, spacing = domain[0] - 2 * reach, (domain[1] - domain[0] + 4 * reach) / (size - 1)
-    values, slopes = sample(fn, start + spacing * jnp.arange(size), domain)
-    if not is_traced(values, slopes):
-        _require_digits(np.asarray(values), np.asarray(slopes), tol * smallest)
+    nodes = start + spacing * xp.arange(size)
+    sampled = functools.partial(sample, fn, nodes, domain)
+    values, tangents = sampled() if xp.compiles else in_float64(sampled)
+    if not is_traced(values, tangents):
+        _require_digits(np.asarray(values), np.asarray(tangents), tol * smallest)
+    # The tables reach far enough for a kink that is this little outside the domain.
+    margin = (_SLACK * kernel.radius - kernel.cutoff) * smallest
+    h = h * nan_if_a_kink_is_outside(fn, domain, margin, smallest, tol)
+    convolve = _compiled_convolve if xp.compiles else _convolve
     return SmoothFunction().replace(
         fn=fn,
         variance=(kernel.std * h) ** 2,
         start=start,
         spacing=spacing,
         ends=(domain[0] - reach, domain[1] + reach),
-        tables=_convolve(kernel, values, slopes, spacing, h),
+        tables=convolve(kernel, nodes, values, tangents, spacing, h),
     )
 
 
@@ -169,30 +187,37 @@ def _require_digits(values: Any, slopes: Any, error: float) -> None:
         )
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _convolve(
-    kernel: BaseKernel, values: Array, slopes: Array, spacing: Array, bandwidth: Array
+    kernel: BaseKernel,
+    nodes: Array,
+    values: Array,
+    tangents: Array,
+    spacing: Array,
+    bandwidth: Array,
 ) -> tuple[Array, ...]:
     """Convolve the samples and their differences with the kernel's mass in each cell.
 
     Only nodes outside the tables' ends see the FFT wrap round.
     """
-    size = len(values)
+    xp, size = namespace(values), len(values)
     # The cells and the spline add spacing^2 / 3 to the variance; take it from the kernel.
-    h = jnp.sqrt(bandwidth**2 - spacing**2 / (3 * kernel.std**2))
-    centers = spacing * jnp.arange(size // 2 + 2)
+    h = xp.sqrt(bandwidth**2 - spacing**2 / (3 * kernel.std**2))
+    centers = spacing * xp.arange(size // 2 + 2)
     edges = centers + spacing / 2
     survival = scaled_tail(kernel, 0, edges, h)
     density = -cell_slopes(edges, survival, -scaled_tail(kernel, -1, centers[1:], h), 0.5)
     side = spacing * density[: size // 2]
-    spectrum = jnp.fft.rfft(jnp.concatenate([1 - 2 * side.sum()[None], side, side[-2::-1]])).real
+    spectrum = xp.fft.rfft(xp.concatenate([1 - 2 * side.sum()[None], side, side[-2::-1]])).real
 
-    padded = jnp.pad(slopes, 1, mode="edge")
-    bends = jnp.diff(padded) / spacing
-    rows = jnp.stack([values + bends * spacing**2 / 8, (padded[1:] + padded[:-1]) / 2, bends])
-    value, slope, curvature = jnp.fft.irfft(jnp.fft.rfft(rows) * spectrum[None], size)
+    padded = xp.pad(cell_slopes(nodes, values, tangents), 1, mode="edge")
+    bends = xp.diff(padded) / spacing
+    rows = xp.stack([values + bends * spacing**2 / 8, (padded[1:] + padded[:-1]) / 2, bends])
+    value, slope, curvature = xp.fft.irfft(xp.fft.rfft(rows) * spectrum[None], size)
     convex = (bends >= 0).all()
-    return value, slope, jnp.where(convex & (curvature < 0), 0, curvature)
+    return value, slope, xp.where(convex & (curvature < 0), 0, curvature)
+
+
+_compiled_convolve = jax.jit(_convolve, static_argnums=0)
 
 
 @jax.jit

@@ -6,37 +6,36 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from smoothjax._arrays import derivative, is_traced
+from smoothjax._backend import Array, namespace
 
 
 def sample(fn: Any, nodes: Array, domain: tuple[float, float]) -> tuple[Array, Array]:
-    """The values of `fn` at the nodes, and its mean slope in each cell between them."""
+    """The values of `fn` at the nodes, and its slope midway between each two."""
     values = _values(fn, nodes)
     fixed = functools.partial(_call, jax.lax.stop_gradient(fn))
     # A pole is most likely at a round number, which the grid may step over.
     round_numbers = np.r_[0, np.round(np.linspace(*domain, 63), 1)].clip(*domain)
     _require_finite(round_numbers, fixed(jnp.asarray(round_numbers)))
     _require_finite(nodes, values)
-    tangents = derivative(fixed)((nodes[1:] + nodes[:-1]) / 2)
-    return values, cell_slopes(nodes, values, tangents)
+    return values, derivative(fixed)((nodes[1:] + nodes[:-1]) / 2)
 
 
-@jax.jit
 def cell_slopes(nodes: Array, values: Array, tangents: Array, floor: float = 0.0) -> Array:
     """Secant slopes, with the exact slope at the midpoint where the two agree within rounding.
 
     Secants place a kink or a step within its cell, but elsewhere their rounding would pass for
     curvature. `floor` is the size that the error of a small value is relative to.
     """
-    widths = jnp.diff(nodes)
-    secants = jnp.diff(values) / widths
+    xp = namespace(values)
+    widths = xp.diff(nodes)
+    secants = xp.diff(values) / widths
     sizes = floor + abs(values[1:]) + abs(nodes[1:] * secants)
-    agree = abs(secants - tangents) * widths <= 8 * jnp.finfo(values.dtype).eps * sizes
-    exact = jax.lax.stop_gradient(jnp.where(agree, tangents, secants))
-    return exact + (secants - jax.lax.stop_gradient(secants))
+    agree = abs(secants - tangents) * widths <= 8 * xp.finfo(values.dtype).eps * sizes
+    exact = xp.stop_gradient(xp.where(agree, tangents, secants))
+    return exact + (secants - xp.stop_gradient(secants))
 
 
 def _call(fn: Any, points: Array) -> Array:

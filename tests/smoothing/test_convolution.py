@@ -176,3 +176,53 @@ def test_a_range_that_rounding_would_swamp_is_refused():
     assert_allclose(found, np.exp(0.005), rtol=1e-5)
     with pytest.raises(ValueError, match="swamp"):
         sj.smooth(jnp.exp, bandwidth=0.1, domain=(-40, 40))
+
+
+@pytest.mark.parametrize(
+    ("fn", "place"),
+    [
+        (lambda u: abs(u - 3), "3"),
+        (lambda u: u * u + (u < -7.25), "-7.25"),
+        (lambda u: 1e-9 * jnp.minimum(abs(u), 500), "-500"),
+        (lambda u: jnp.sin(u) + jnp.sqrt(abs(u - 4)), "4"),
+    ],
+)
+def test_a_kink_or_a_step_outside_the_domain_is_named(fn, place):
+    with pytest.raises(ValueError, match=f"a step at {place}, outside"):
+        sj.smooth(fn, bandwidth=0.1, domain=(-1, 1))
+
+
+def test_a_traced_kink_that_leaves_the_domain_gives_nan():
+    @jax.jit
+    def at_the_kink(c):
+        return sj.smooth(lambda u: abs(u - c), bandwidth=0.1, domain=(-1, 1))(c)
+
+    assert_allclose(at_the_kink(1.0), 0.1 * np.sqrt(2 / np.pi), rtol=1e-4)
+    assert np.isnan(at_the_kink(3.0))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [lambda u: jnp.tan(u / 4), lambda u: jnp.log(1 + jnp.exp(u)), lambda u: jnp.clip(u, -1, 1)],
+)
+def test_a_far_pole_or_overflow_is_no_kink_nor_is_one_at_the_domains_end(fn):
+    expected = integrate.quad(lambda v: fn(0.1 * v) * stats.norm.pdf(v), -8, 8, epsabs=1e-6)[0]
+    assert_allclose(sj.smooth(fn, bandwidth=0.1, domain=(-1, 1))(0.0), expected, atol=2e-6)
+
+
+def test_a_kink_at_a_timestamp_is_smoothed():
+    late = sj.smooth(lambda t: jnp.maximum(t - 1.7e9, 0), bandwidth=10, domain=(1.7e9, 1.7e9))
+    assert_allclose(late(np.array([0, 200]) + 1_700_000_000), [10 * stats.norm.pdf(0), 200], 1e-5)
+
+
+def test_constants_need_no_cpu_back_end(monkeypatch):
+    def without_cpu(*args, **options):
+        raise RuntimeError("Unknown backend cpu")
+
+    for name in ("devices", "local_devices"):
+        monkeypatch.setattr(jax, name, without_cpu)
+    kernel = sj.Kernel(lambda v: 1 - abs(v), support=1)
+    assert_allclose(sj.error_bound(3.0, kernel=kernel), 1)
+    assert_allclose(sj.smooth(jnp.abs, bandwidth=3, domain=(0, 0), kernel=kernel)(0.0), 1, 1e-5)
+    chunks = sj.Chunks(lambda: [(INCOME, FOOD)])
+    assert_allclose(sj.fit(chunks, FOOD, sj.Squared()).params, np.polyfit(INCOME, FOOD, 1)[::-1])
