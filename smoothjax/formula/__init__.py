@@ -2,7 +2,7 @@
 
 from smoothjax._extras import require_stats
 
-require_stats("formulaic", "narwhals", "pandas", "tqdm", "matplotlib")
+require_stats("cloudpickle", "formulaic", "narwhals", "pandas", "tqdm", "matplotlib")
 
 from smoothjax.formula.models import quantreg, rlm
 from smoothjax.formula.results import Results
