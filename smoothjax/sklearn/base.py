@@ -1,6 +1,7 @@
 """What every estimator shares: scikit-learn's checks and conventions around a fit."""
 
 import contextlib
+import itertools
 import numbers
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from sklearn import exceptions
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from smoothjax._arrays import require_unmasked
 from smoothjax.data.inputs import Inputs
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
@@ -27,6 +29,10 @@ class LinearModel(BaseEstimator):
     max_iter: int | None
 
     def _inputs(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> Inputs:
+        return self._inputs_of(*self._validated(X, y, sample_weight, **checks))
+
+    def _validated(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Any, Any, Any]:
+        require_plain_rows(X=X, y=y, sample_weight=sample_weight)
         # The fit finds NaN itself, in a pass that it makes anyway.
         checked, y = validate_data(
             self,
@@ -39,9 +45,10 @@ class LinearModel(BaseEstimator):
         )
         if isinstance(sample_weight, numbers.Number):
             sample_weight = np.full(len(y), sample_weight)
-        return Inputs.of(
-            X if isinstance(X, np.memmap) else checked, self._targets(y), sample_weight, "frequency"
-        )
+        return X if isinstance(X, np.memmap) else checked, y, sample_weight
+
+    def _inputs_of(self, X: Any, y: Any, sample_weight: Any) -> Inputs:
+        return Inputs.of(X, self._targets(y), sample_weight, "frequency")
 
     def _targets(self, y: Any) -> Any:
         return y
@@ -59,12 +66,25 @@ class LinearModel(BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
+        require_plain_rows(X=X)
         return validate_data(self, X, accept_sparse="csr", reset=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def require_plain_rows(**arrays: Any) -> None:
+    """Refuse what scikit-learn's conversion would drop in silence: a mask, or an order of rows."""
+    require_unmasked([array for array in arrays.values() if isinstance(array, np.ndarray)])
+    indexed = [(name, a.index) for name, a in arrays.items() if hasattr(a, "iloc")]
+    for (name, first), (other, second) in itertools.combinations(indexed, 2):
+        if not first.equals(second) and set(first) == set(second) and len(first) == len(second):
+            raise ValueError(
+                f"{name} and {other} hold the same rows in different orders. To match them by "
+                f"label, pass {other}.loc[{name}.index]; by position, {other}.to_numpy()."
+            )
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from smoothjax._arrays import require_choice, require_positive
 from smoothjax.losses.objects import Hinge
 from smoothjax.penalties.objects import L1, L2, Penalty
-from smoothjax.sklearn.base import LinearModel
+from smoothjax.sklearn.base import LinearModel, require_plain_rows
 from smoothjax.smoothing.kernels import KernelLike
 
 _PENALTIES = {"l1": L1(1.0), "l2": L2(1.0)}
@@ -93,3 +93,8 @@ class LinearSVC(ClassifierMixin, LinearModel):
         return self.classes_[
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classed rightly."""
+        require_plain_rows(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)

@@ -1,17 +1,20 @@
 """Quantile and Huber regression as estimators."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from smoothjax._arrays import require_choice, require_nonnegative
 from smoothjax.losses.objects import Huber, Quantile
 from smoothjax.penalties.objects import L1, Penalty
 from smoothjax.regression.result import Fit
 from smoothjax.regression.tuning import cross_validate
-from smoothjax.sklearn.base import LinearModel, as_sklearn_warnings
+from smoothjax.sklearn.base import LinearModel, as_sklearn_warnings, require_plain_rows
 from smoothjax.smoothing.kernels import KernelLike
 
 
@@ -24,6 +27,20 @@ class _Regressor(RegressorMixin, LinearModel):
         """Shape (n,); or (n, k) for k levels, which do not cross."""
         X = self._checked(X)
         return self.fit_.predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2. For several levels, its counterpart D^2 for the pinball loss, averaged over them."""
+        require_plain_rows(X=X, y=y, sample_weight=sample_weight)
+        predictions = self.predict(X)
+        if predictions.size == len(predictions):
+            return r2_score(y, predictions, sample_weight=sample_weight)
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=float(level))
+            for column, level in zip(
+                predictions.T, self.fit_.loss.numbers()["quantile"], strict=True
+            )
+        ]
+        return float(np.mean(scores))
 
 
 class QuantileRegressor(_Regressor):
@@ -93,7 +110,8 @@ class QuantileRegressorCV(_Regressor):
     penalty
         What they multiply; `L1(1.0)` by default.
     cv
-        A number of folds, a splitter or a list of splits, as in scikit-learn.
+        A number of folds, a splitter or an iterable of splits, as in `LassoCV`. A splitter gets
+        `groups` from `fit`, and under metadata routing whatever it requests.
     rule
         "min" for the least held-out pinball loss, or "1se" for the one-standard-error rule.
 
@@ -110,6 +128,8 @@ class QuantileRegressorCV(_Regressor):
     >>> print(QuantileRegressorCV().fit(X[:, :5], 9 * X[:, 2] + X[:, 5]).coef_[2].round())
     9.0
     """
+
+    __metadata_request__fit: ClassVar = {"groups": False}  # only the splitter may want them
 
     def __init__(
         self,
@@ -135,16 +155,21 @@ class QuantileRegressorCV(_Regressor):
         self.bandwidth, self.kernel = bandwidth, kernel
         self.fit_intercept, self.tol, self.max_iter = fit_intercept, tol, max_iter
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         require_choice("rule", self.rule, ("min", "1se"))
-        inputs = self._inputs(X, y, sample_weight, y_numeric=True)
+        require_plain_rows(X=X, y=y, groups=groups)
+        X, y, sample_weight = self._validated(X, y, sample_weight, y_numeric=True)
+        inputs = self._inputs_of(X, y, sample_weight)
+        metadata = self._for_splitter(sample_weight, groups, params)
         with as_sklearn_warnings():
             result = cross_validate(
                 inputs.X,
                 inputs.y,
                 Quantile(self.quantile, self.bandwidth, self.kernel),
                 L1(1.0) if self.penalty is None else self.penalty,
-                list(check_cv(self.cv).split(inputs.y, inputs.y, groups)),
+                list(check_cv(self.cv).split(X, y, **metadata)),
                 strengths=self.alphas,
                 weights=inputs.weights,
                 weight_type="frequency",
@@ -157,6 +182,25 @@ class QuantileRegressorCV(_Regressor):
         self.cross_validation_, self.bandwidth_ = result, self.fit_.bandwidth
         self.alphas_, self.alpha_ = result.strengths, float(result.strengths[chosen])
         return self
+
+    def _for_splitter(self, sample_weight: Any, groups: Any, params: dict[str, Any]) -> Any:
+        given = params if groups is None else {"groups": groups, **params}
+        if get_config()["enable_metadata_routing"]:
+            return process_routing(self, "fit", sample_weight=sample_weight, **given).splitter.split
+        if params:
+            raise ValueError(
+                f"fit passes {sorted(params)} to the splitter only under "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return given
+
+    def get_metadata_routing(self) -> Any:
+        """Metadata of `fit` goes to the splitter's `split`."""
+        # `check_cv` would use up a generator of splits.
+        splitter = self.cv if hasattr(self.cv, "split") else check_cv()
+        mapping = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(splitter=splitter, method_mapping=mapping)
 
 
 class HuberRegressor(_Regressor):
