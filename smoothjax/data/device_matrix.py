@@ -1,5 +1,7 @@
 """X on a JAX device. It is never copied: each block is masked and centred as it is used."""
 
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 from smoothjax._backend import Array
 from smoothjax.data.blocks import Dense
 from smoothjax.data.matrix import BlockFunction, Matrix, OneBlock, Transform
-from smoothjax.data.sparse import Padded
+from smoothjax.data.sparse import Bucketed, Padded
 
 # XLA's CPU loops are far slower on a length that its threads do not divide evenly.
 _EVEN = 64
@@ -30,6 +32,12 @@ class DeviceMatrix(Matrix):
         return self.X.shape[0], self.X.shape[1] + self.ones
 
     def sweep(self, function: BlockFunction, weights: Array, *values: Array) -> Any:
+        if isinstance(self.X, Bucketed):
+            results = [part.sweep(function, *own) for part, own in self._buckets(weights, *values)]
+            sums, each = zip(*results, strict=True)
+            return jax.tree.map(lambda *terms: sum(terms), *sums), jax.tree.map(
+                self.X.joined, *each
+            )
         length = len(weights)
         blocks = -(-length // _block_rows(self.X))
         if blocks == 1:
@@ -75,10 +83,20 @@ class DeviceMatrix(Matrix):
         return self.replace(center=center, ones=True) if intercept else self
 
     def stored(self, weights: Array) -> Matrix:
-        return _Stored(self._prepared(self.X, weights))
+        return self if isinstance(self.X, Bucketed) else _Stored(self._prepared(self.X, weights))
 
     def gram(self, weights: Array, transform: Transform, mostly_zero: bool) -> Array:
+        if isinstance(self.X, Bucketed):
+            return sum(
+                part.gram(w, transform, mostly_zero) for part, (w,) in self._buckets(weights)
+            )
         return _gram(self, weights, transform, mostly_zero)
+
+    def _buckets(self, *values: Array) -> Iterator[tuple[Matrix, Any]]:
+        """Each as a matrix, with its own rows of `values`."""
+        X: Any = self.X
+        for part, rows in zip(X.parts, X.positions, strict=True):
+            yield self.replace(X=part), jax.tree.map(operator.itemgetter(rows), values)
 
     def _prepared(self, X: Any, weights: Array) -> Dense:
         if not self.masked:
@@ -103,9 +121,9 @@ def _gram(X: Matrix, weights: Array, transform: Transform, mostly_zero: bool) ->
     def of_all_rows() -> Array:
         return Matrix.gram(X, weights, transform, False)
 
-    if not mostly_zero:
-        return of_all_rows()
     room = min(int(_GATHERED_SHARE * len(weights)), _GATHERED_ENTRIES // X.shape[1])
+    if not mostly_zero or not room:
+        return of_all_rows()
     count = (weights != 0).sum()
 
     def of_gathered_rows() -> Array:

@@ -1,6 +1,6 @@
 """The host's memory: refusing a problem that would run it out, and reusing what is there."""
 
-import os
+import math
 
 import numpy as np
 
@@ -20,9 +20,13 @@ def keep_heap(size: int) -> None:
 
 def require_room(size: int, detail: str = "") -> None:
     """Raise unless a working copy of the data, of this many bytes, is safe to make."""
-    if size < _SMALL or not hasattr(os, "sysconf"):
+    if size < _SMALL:
         return
-    limit = _SHARE_OF_MEMORY * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import proclimits  # only large fits pay for the import
+
+    budget = proclimits.get_memory_budget()  # None outside a container or a job
+    memory = budget.limit if budget else proclimits.get_machine_memory_bytes() or math.inf
+    limit = _SHARE_OF_MEMORY * memory
     if size > limit:
         raise ValueError(
             f"A working copy of the data needs {size / 1e9:,.1f} GB, and the limit here is "

@@ -9,11 +9,14 @@ import numpy as np
 
 from smoothjax._backend import DEVICE, Array
 from smoothjax.data.blocks import Dense
+from smoothjax.data.memory import require_room
 
 # An entry of a dense product costs about this much less than a pair of sparse entries.
 _DENSE_ADVANTAGE = 4
 # XLA adds up to this many columns sooner one by one than in a reduction.
 _FEW_ENTRIES = 16
+# Each bucket adds to the program, and so must save at least this much padding.
+_FEWEST_SAVED = 2**16
 
 
 def is_sparse(X: Any) -> bool:
@@ -46,13 +49,22 @@ class Compressed(Dense):
         return self.matrix.T @ values
 
     def gram(self, weights: Array) -> Array:
-        if self._mostly_full:
+        full = self._full_rows
+        if full.all():
             return super().gram(weights)
+        if full.any():
+            return sum(self.rows(rows).gram(weights[rows]) for rows in (full, ~full))
         return (self.matrix.T @ self._rows_times(weights)).toarray()
 
     def squared_norms(self, root: Array, square: Array) -> Array:
-        if self._mostly_full or root.shape[1] * self.matrix.nnz <= self._pair_count:
+        full = self._full_rows
+        if full.all() or root.shape[1] * self.matrix.nnz <= self._pair_count:
             return super().squared_norms(root, square)
+        if full.any():
+            norms = np.empty(len(full), root.dtype)
+            for rows in (full, ~full):
+                norms[rows] = self.rows(rows).squared_norms(root, square)
+            return norms
         values, columns, counts = self.matrix.data, self.matrix.indices, self._counts
         rows, entries = np.arange(len(counts)).repeat(counts), np.arange(len(values))
         later = self.matrix.indptr[1:].repeat(counts) - entries - 1  # entries left in its row
@@ -96,8 +108,9 @@ class Compressed(Dense):
         return int(self._counts @ self._counts)
 
     @property
-    def _mostly_full(self) -> bool:
-        return self._pair_count > _DENSE_ADVANTAGE * self.shape[0] * self.shape[1]
+    def _full_rows(self) -> Array:
+        """Those whose products are found sooner as dense rows."""
+        return self._counts**2 > _DENSE_ADVANTAGE * self.shape[1]
 
     def _rows_times(self, factors: Array) -> Any:
         return with_values(self.matrix, self.matrix.data * factors.repeat(self._counts))
@@ -118,8 +131,18 @@ class Padded(Dense):
         self.values, self.columns, self.width = values, columns, width
 
     @classmethod
-    def of(cls, matrix: Any, dtype: Any) -> "Padded":
-        """From SciPy's CSR format."""
+    def of(cls, matrix: Any, dtype: Any) -> Dense:
+        """From SciPy's CSR format. Rows of very different lengths are padded apart."""
+        counts = np.diff(matrix.indptr).astype(np.intp)
+        buckets = _buckets(counts, np.argsort(counts, kind="stable"))
+        entries = sum(len(rows) * int(counts[rows].max()) for rows in buckets)
+        require_room(entries * (np.dtype(dtype).itemsize + 5))  # with a column and a mask
+        if len(buckets) == 1:
+            return cls._to_longest(matrix, dtype)
+        return Bucketed([cls._to_longest(matrix[rows], dtype) for rows in buckets], buckets)
+
+    @classmethod
+    def _to_longest(cls, matrix: Any, dtype: Any) -> "Padded":
         counts = np.diff(matrix.indptr)
         shape = (len(counts), max(int(counts.max()), 1))
         values, columns = np.zeros(shape, dtype), np.zeros(shape, np.int32)
@@ -193,3 +216,54 @@ class Padded(Dense):
         """For each two entries of a row, their product and their place in a flat square matrix."""
         products = self.values[:, :, None] * self.values[:, None]
         return products, self.columns[:, :, None] * self.width + self.columns[:, None]
+
+
+class Bucketed(Dense):
+    """Padded blocks that share out the rows by length. `DeviceMatrix` takes them one by one."""
+
+    leaves = ("parts", "positions", "order")
+    sparse = True
+
+    def __init__(self, parts: list[Padded], positions: list[Array]) -> None:
+        """`positions` are those of each part's rows in the whole."""
+        self.parts, self.positions = parts, [rows.astype(np.int32) for rows in positions]
+        self.order = np.concatenate(positions).argsort().astype(np.int32)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.order), self.parts[0].width
+
+    def joined(self, *values: Array) -> Array:
+        """The parts' values for each row, in the order of the whole."""
+        return jnp.concatenate(values)[self.order]
+
+    def apply(self, coef: Array) -> Array:
+        return self.joined(*(part.apply(coef) for part in self.parts))
+
+    def rows(self, positions: Array) -> Dense:
+        """These few rows, padded to the longest of all."""
+        places, longest = jnp.asarray(self.order)[positions], self.parts[-1].values.shape[1]
+
+        def gathered(*arrays: Array) -> Array:
+            total: Array = 0
+            first = 0
+            for array in arrays:
+                # A row of another part is out of range, and so reads as zeros.
+                own = array.at[places - first].get(
+                    mode="fill", fill_value=0, wrap_negative_indices=False
+                )
+                total += jnp.pad(own, ((0, 0), (0, longest - array.shape[1])))
+                first += len(array)
+            return total
+
+        return jax.tree.map(gathered, *self.parts)
+
+
+def _buckets(counts: Array, rows: Array) -> list[Array]:
+    """Split rows that are sorted by length, for as long as that saves much padding."""
+    lengths = counts[rows]
+    saved = np.arange(1, len(rows) + 1) * (lengths[-1] - lengths)
+    if saved.max() < max(_FEWEST_SAVED, counts.sum() / 2):
+        return [rows]
+    short, long = np.split(rows, [saved.argmax() + 1])
+    return _buckets(counts, short) + _buckets(counts, long)
