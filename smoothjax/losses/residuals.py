@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._arrays import is_host, working_dtype
+from smoothjax._arrays import PyTree, is_host, working_dtype
 
 _LOW_BITS = 0xFF  # without them, an int32 fits the 24 bits of a float32
 _HALF_WORD = 2**31  # splits an int64 into two parts that float64 holds
@@ -58,25 +58,27 @@ def host_difference(a: Any, b: Any) -> Any:
         return np.subtract(a, b, dtype=float)
 
 
-def require_resolved(name: str, array: Any) -> None:
-    """Raise if JAX's current types would wrap a host array's integers, or flatten a column."""
-    if not is_host(array) or not is_wide(array) or not array.size:
-        return
-    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
-    if narrow == array.dtype:
-        return
-    rows = np.atleast_1d(array)
+def require_resolved(name: str, tree: PyTree) -> None:
+    """For host data bound for a caller's own function, where no difference can be taken first."""
+    for leaf in jax.tree.leaves(tree):
+        narrowed = isinstance(leaf, np.ndarray) and leaf.dtype != jnp.result_type(leaf)
+        if narrowed and is_wide(leaf) and leaf.size and (lost := _lost(np.atleast_1d(leaf))).any():
+            column = leaf.reshape(-1, lost.size)[:, lost.argmax()]
+            raise ValueError(
+                f"{name} has values from {np.nanmin(column):.12g} to {np.nanmax(column):.12g}, "
+                "which 32 bits cannot tell apart. Subtract their offset, or work in float64."
+            )
+
+
+def _lost(rows: np.ndarray) -> np.ndarray:
+    """Which columns float32 would flatten, or int32 would wrap."""
     low, high = np.fmin.reduce(rows).astype(float), np.fmax.reduce(rows).astype(float)
     with np.errstate(all="ignore"):
         spread = (high - low) / np.maximum(abs(low), abs(high))
         lost = (spread > _ROUNDING) & (spread < _FEWEST_STEPS * np.finfo(np.float32).eps)
         if lost.any():
             lost &= (rows.astype(np.float32) != rows).any(axis=0)
-    if narrow.kind in "iu":
-        lost |= (low < np.iinfo(narrow).min) | (high > np.iinfo(narrow).max)
-    if np.any(lost):
-        first = np.argmax(lost)
-        raise ValueError(
-            f"{name} has values from {low.flat[first]:.12g} to {high.flat[first]:.12g}, which "
-            "32 bits cannot tell apart. Subtract their offset, or work in float64."
-        )
+    if rows.dtype.kind in "iu":
+        limits = np.iinfo(jnp.result_type(rows))
+        lost |= (low < limits.min) | (high > limits.max)
+    return lost

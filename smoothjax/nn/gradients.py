@@ -20,6 +20,7 @@ from smoothjax._arrays import (
     require_unmasked,
     working_dtype,
 )
+from smoothjax.losses.residuals import require_resolved
 
 Model = Callable[[Array], Array]
 ExampleLoss = Callable[[Array, PyTree], Array]
@@ -29,6 +30,7 @@ def _batch(x: ArrayLike) -> Array:
     x = as_array(x)
     if not jnp.ndim(x):
         raise ValueError("x must be a batch, with examples along its first axis; pass x[None].")
+    require_resolved("x", x)
     return jnp.asarray(x, jnp.result_type(float, x))
 
 
@@ -109,6 +111,7 @@ def loss_gradient_penalty(
     4.0
     """
     require_unmasked(y)
+    require_resolved("y", y)
     return (_squares if squared else _norms)(jax.vmap(jax.grad(loss))(_batch(x), y)).mean()
 
 
@@ -208,6 +211,7 @@ class _Attack:
         require_choice("norm", norm, ("inf", "l2"))
         require_nonnegative("epsilon", epsilon)
         require_unmasked(y, epsilon, bounds)
+        require_resolved("y", y)
         x = jax.lax.stop_gradient(_batch(x))
         # In half precision, a short step would round to no step.
         self.x, self.y, self.dtype = x.astype(working_dtype(x)), y, x.dtype

@@ -94,7 +94,7 @@ def _graph_penalty(
     return total / jnp.where(weights.any(), weights.sum(), 1)
 
 
-def _within_classes(outputs: Any, labels: Any) -> tuple[Array, Array]:
+def _within_classes(outputs: Any, labels: Any) -> tuple[Any, Any]:
     """The outputs and labels in JAX's types. Host outputs first lose their class's offset."""
     if labels.shape != (len(outputs),):
         raise ValueError(

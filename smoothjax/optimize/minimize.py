@@ -127,8 +127,7 @@ def minimize(
     start = (layout.parameters(params), [as_array(leaf) for leaf in layout.state(params)])
 
     def train() -> tuple[PyTree, Array, Array]:
-        for leaf in jax.tree.leaves(args):
-            require_resolved("An array in args", leaf)
+        require_resolved("An array in args", args)
         return _train(plan, *start, args, key)
 
     (parameters, state), losses, status = (

@@ -72,3 +72,8 @@ def test_a_bandwidth_for_raw_targets_ignores_their_offset(rng):
     y = rng.normal(size=200)
     expected = sj.suggest_bandwidth(jnp.asarray(y), quantile=0.8)
     assert_allclose(sj.suggest_bandwidth(1.7e9 + y, quantile=0.8), expected, rtol=1e-4)
+
+
+def test_inputs_that_a_model_would_see_flattened_are_refused():
+    with pytest.raises(ValueError, match="x has values from 1700000000 to 1700000038"):
+        sj.nn.fgsm(lambda x, y: x.sum(), np.c_[Y, 1.7e9 + np.arange(39)], Y, epsilon=1)
