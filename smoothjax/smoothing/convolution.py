@@ -28,7 +28,7 @@ from smoothjax._backend import DEVICE, HOST, namespace
 from smoothjax._pytree import Node, as_pytree
 from smoothjax.smoothing.closed_forms import scaled_tail
 from smoothjax.smoothing.kernels import BaseKernel, KernelLike, get_kernel
-from smoothjax.smoothing.kinks import nan_if_a_kink_is_outside
+from smoothjax.smoothing.kinks import nan_if_a_kink_is_outside, require_no_kink_outside
 from smoothjax.smoothing.sampling import cell_slopes, sample
 
 MAX_GRID = 2**23
@@ -81,7 +81,7 @@ def smooth(
         A positive scalar. It may be traced if `min_bandwidth` is given.
     domain
         An interval that holds every kink and step of `fn`. One found outside it raises
-        `ValueError`, or gives NaN if `fn` closes over values traced by jit or vmap. Out of the
+        `ValueError`, or gives NaN where jit or vmap traces the bandwidth or `fn`. Out of the
         kernel's reach of the domain, the result is fn + fn'' h^2 E V^2 / 2, which is exact where
         `fn` is a polynomial of degree 3 or less.
     kernel
@@ -164,7 +164,11 @@ def _build(
         _require_digits(np.asarray(values), np.asarray(tangents), tol * smallest)
     # The tables reach far enough for a kink that is this little outside the domain.
     margin = (_SLACK * kernel.radius - kernel.cutoff) * smallest
-    h = h * nan_if_a_kink_is_outside(fn, domain, margin, smallest, tol)
+    fixed, fixed_h = xp.stop_gradient((fn, h))  # which are plain values under grad alone
+    if is_traced(fixed, fixed_h):
+        h = h * nan_if_a_kink_is_outside(fixed, domain, margin, smallest, tol)
+    else:
+        require_no_kink_outside(fixed, domain, margin, smallest, tol)
     convolve = _compiled_convolve if xp.compiles else _convolve
     return SmoothFunction().replace(
         fn=fn,

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._arrays import derivative, is_traced, nan_unless
+from smoothjax._arrays import derivative, nan_unless
 from smoothjax._backend import DEVICE, HOST, Array, namespace
 
-_CELLS = 1023  # on each side; each spans 1% or 2% of its distance from the domain
+_GROWTH = 1.04  # from each cell to the next
 _NOISE = 1e-5  # relative, and enough for a function that computes in float32
 
 
@@ -25,29 +25,31 @@ class _Points(NamedTuple):
 
 def nan_if_a_kink_is_outside(
     fn: Any, domain: tuple[float, float], margin: float, bandwidth: float, tol: float
-) -> Any:
-    """A factor of 1, if there is none beyond the margin. Unless `fn` is traced, it raises."""
-    fixed = jax.lax.stop_gradient(fn) if is_traced(fn) else fn
-    if is_traced(fixed):
-        nodes = _nodes(domain, margin, bandwidth, jnp.result_type(float))
-        return nan_unless(~_search(DEVICE, fixed, jnp.asarray(nodes), bandwidth, tol)[0])
-    with np.errstate(all="ignore"):
-        found, place = _search(
-            HOST, fixed, _nodes(domain, margin, bandwidth, float), bandwidth, tol
-        )
+) -> Array:
+    """A factor of 1 if there is none beyond the margin, as a part of a compiled program."""
+    nodes = jnp.asarray(_nodes(domain, margin, bandwidth, jnp.result_type(float)))
+    return nan_unless(~_search(DEVICE, fn, nodes, bandwidth, tol)[0])
+
+
+def require_no_kink_outside(
+    fn: Any, domain: tuple[float, float], margin: float, bandwidth: float, tol: float
+) -> None:
+    nodes = _nodes(domain, margin, bandwidth, float)
+    # Far out, `fn` may well overflow or be undefined.
+    with np.errstate(all="ignore"), jax.debug_nans(False), jax.debug_infs(False):
+        found, place = _search(HOST, fn, nodes, bandwidth, tol)
     if found:
         raise ValueError(
             f"fn has a kink or a step at {round(place / bandwidth, 3) * bandwidth:.9g}, outside "
             f"domain={domain}, which would stay unsmoothed. Widen the domain to hold them all; or, "
             "if no input goes there, smooth lambda u: fn(jnp.clip(u, *domain))."
         )
-    return 1.0
 
 
 def _nodes(domain: tuple[float, float], margin: float, bandwidth: float, dtype: Any) -> Array:
     """They spread out until the rounding of u could pass for a step."""
-    farthest = 1 / math.sqrt(np.finfo(dtype).eps)
-    distances = margin + bandwidth * (np.geomspace(1, 10 * farthest, _CELLS + 1) - 1) / 10
+    first, farthest = bandwidth / 10, bandwidth / math.sqrt(np.finfo(dtype).eps)
+    distances = margin + first * (_GROWTH ** np.arange(math.log(farthest / first, _GROWTH)) - 1)
     return np.c_[domain[0] - distances, domain[1] + distances].astype(dtype)
 
 

@@ -207,7 +207,8 @@ def test_a_traced_kink_that_leaves_the_domain_gives_nan():
 )
 def test_a_far_pole_or_overflow_is_no_kink_nor_is_one_at_the_domains_end(fn):
     expected = integrate.quad(lambda v: fn(0.1 * v) * stats.norm.pdf(v), -8, 8, epsabs=1e-6)[0]
-    assert_allclose(sj.smooth(fn, bandwidth=0.1, domain=(-1, 1))(0.0), expected, atol=2e-6)
+    with jax.debug_nans(True):
+        assert_allclose(sj.smooth(fn, bandwidth=0.1, domain=(-1, 1))(0.0), expected, atol=2e-6)
 
 
 def test_a_kink_at_a_timestamp_is_smoothed():
