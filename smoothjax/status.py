@@ -28,6 +28,7 @@ class Status(enum.IntEnum):
     NOT_FINITE = 7
     TOO_FEW_ROWS = 8
     COLLINEAR = 9
+    LOST_DIGITS = 10
 
     @property
     def message(self) -> str:
@@ -55,6 +56,7 @@ BAD_LABELS = Status.BAD_LABELS.value
 NOT_FINITE = Status.NOT_FINITE.value
 TOO_FEW_ROWS = Status.TOO_FEW_ROWS.value
 COLLINEAR = Status.COLLINEAR.value
+LOST_DIGITS = Status.LOST_DIGITS.value
 
 _MESSAGES = {
     Status.CONVERGED: "The fit converged.",
@@ -72,7 +74,7 @@ _MESSAGES = {
     Status.BAD_LABELS: "The labels in y must be -1 and +1, or 0 and 1.",
     Status.NOT_FINITE: (
         "The data hold NaN or inf, or values so large that the loss overflows. Drop those rows, or "
-        "give them weight 0."
+        "give them weight 0. A masked entry counts as NaN."
     ),
     Status.TOO_FEW_ROWS: (
         "There are fewer rows than coefficients. Add rows, drop columns, or add a penalty."
@@ -80,6 +82,10 @@ _MESSAGES = {
     Status.COLLINEAR: (
         "Some columns of X are collinear or constant, to within the precision of their type. Drop "
         "the redundant columns, add a penalty, or use float64."
+    ),
+    Status.LOST_DIGITS: (
+        "y or a column of X lies so far from 0 that float32 keeps almost none of its variation. "
+        "Subtract a typical value before it becomes float32, or use float64."
     ),
 }
 

@@ -12,11 +12,18 @@ import numpy as np
 from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, working_dtype
 from smoothjax._backend.programs import program
 from smoothjax.data.blocks import Dense
-from smoothjax.data.containers import cluster_codes, column_names, matrix, vector
+from smoothjax.data.containers import (
+    cluster_codes,
+    column_names,
+    matrix,
+    require_same_order,
+    vector,
+)
 from smoothjax.data.device_matrix import DeviceMatrix
 from smoothjax.data.host_matrix import HostMatrix
 from smoothjax.data.memory import keep_heap, require_room
 from smoothjax.data.placement import on_host, shards_of, spread, whole
+from smoothjax.data.precision import needs_float64
 from smoothjax.data.rows import Data
 from smoothjax.data.source import Source
 from smoothjax.data.sparse import Padded, is_sparse
@@ -41,6 +48,7 @@ class Inputs(NamedTuple):
         weight_type: str = "sampling",
         clusters: ArrayLike | None = None,
     ) -> "Inputs":
+        require_same_order(X=X, y=y, weights=weights, clusters=clusters)
         columns = column_names(X)
         X = Source.of_array(matrix(X)) if isinstance(X, np.memmap) else matrix(X)
         rows = X.shape[0]
@@ -71,13 +79,20 @@ class Inputs(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        """The precision for a direct call. Integers and booleans follow the floats beside them."""
+        """The precision for a direct call.
+
+        Integers follow the floats beside them, and host data follow JAX arrays, unless float32
+        would flatten them.
+        """
         if self.on_host:
             single = self.X.dtype == np.float32 and self.y.dtype != np.float64
-            return np.dtype(np.float32 if single else np.float64)
-        arrays = [array for array in self[:2] if isinstance(array, jax.Array)]
-        double = any(array.dtype == np.float64 for array in arrays)
-        return np.dtype(np.float64) if double else working_dtype(*arrays)
+        else:
+            arrays = [array for array in self[:2] if isinstance(array, jax.Array)]
+            double = any(array.dtype == np.float64 for array in arrays)
+            single = not double and working_dtype(*arrays) == np.float32
+        if single and not self.traced:
+            single = not any(map(needs_float64, self[:2]))
+        return np.dtype(np.float32 if single else np.float64)
 
     def run(self, function: Callable[..., Any], *args: Any, **static: Any) -> Any:
         """`function(data, *args, **static)`: by NumPy for host data, and otherwise compiled."""

@@ -9,12 +9,13 @@ from smoothjax.data.rows import Data
 from smoothjax.design.base import Design, as_shares
 from smoothjax.design.bulk import OUTLYING, bulk_of
 from smoothjax.design.orthonormal import orthonormalise, shift
-from smoothjax.design.standardized import standardize
+from smoothjax.design.standardized import Standardized, standardize
 from smoothjax.losses.base import BaseLoss
 from smoothjax.status import (
     BAD_LABELS,
     BAD_WEIGHTS,
     COLLINEAR,
+    LOST_DIGITS,
     NOT_FINITE,
     RUNNING,
     TOO_FEW_ROWS,
@@ -27,6 +28,11 @@ _ROUNDING_SHARE = 0.02
 _LEAST_NOISE = 1e-3
 # The curved part of a loss must span this many roundings of a residual.
 _NARROWEST_SLACKS = 8
+# Values that span fewer roundings than this have been flattened by float32.
+_FLAT_ROUNDINGS = 8
+_FLAT_COLUMN_ROUNDINGS = 64  # its deviation, below which `standardize` takes it for a constant
+# From here on float32 skips whole numbers, so a constant is more likely flattened than meant.
+_LAST_WHOLE = 2**24
 
 
 class PreparedData(NamedTuple):
@@ -100,7 +106,11 @@ def prepare_penalised(data: Data, loss: BaseLoss, intercept: bool) -> PreparedDa
     (y_square,) = design.data.weighted_sums(tame(design.data.y) ** 2)
     finite = xp.isfinite(squares.sum() + y_square)
     status = first_that_holds(
-        xp, (status != RUNNING, status), (~finite, NOT_FINITE), otherwise=RUNNING
+        xp,
+        (status != RUNNING, status),
+        (~finite, NOT_FINITE),
+        (intercept and _has_flat_column(design, squares), LOST_DIGITS),
+        otherwise=RUNNING,
     )
     scale, zeros = _size_of_y(design, y_square), xp.zeros_like(squares)
     return PreparedData(design, status, zeros != 0, zeros, scale, design.eps * scale)
@@ -120,6 +130,7 @@ def _centre(data: Data, loss: BaseLoss, intercept: bool, exactly: bool) -> _Cent
         xp,
         (negative | ~is_positive(total), BAD_WEIGHTS),
         (loss.takes_labels and _has_bad_labels(data), BAD_LABELS),
+        (intercept and _has_flat_y(data), LOST_DIGITS),
         otherwise=RUNNING,
     )
     bulk = bulk_of(shares._replace(y=shares.masked(shares.y)))
@@ -140,6 +151,25 @@ def _has_bad_labels(data: Data) -> Array:
     y = data.xp.where(data.weights != 0, data.y, 1)
     others, zeros, negatives = data.total(((~is_label(y)).sum(), (y == 0).sum(), (y == -1).sum()))
     return (others > 0) | ((zeros > 0) & (negatives > 0))
+
+
+def _has_flat_y(data: Data) -> Any:
+    if data.y.dtype != "float32":
+        return False
+    xp, y, used = data.xp, data.y, data.weights != 0
+    high, low = (sign * data.largest(xp.where(used, sign * y, -xp.inf).max()) for sign in (1, -1))
+    narrow = high - low < _FLAT_ROUNDINGS * xp.finfo(y.dtype).eps * abs(high)
+    return narrow & ((high > low) | (abs(high) > _LAST_WHOLE)) & xp.isfinite(high)
+
+
+def _has_flat_column(design: Standardized, squares: Array) -> Any:
+    """A penalised fit would take it for a constant, and give it a coefficient of 0."""
+    if design.dtype != "float32":
+        return False
+    constant = design.xp.sqrt(squares[1:]) <= _FLAT_COLUMN_ROUNDINGS * design.eps * abs(
+        design.center
+    )
+    return (constant & (abs(design.center) > _LAST_WHOLE)).any()
 
 
 def _size_of_y(design: Design, y_square: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, direct_call, is_traced
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, unwrapped
 from smoothjax._pytree import Node
 from smoothjax.data.containers import column_names, matrix
 from smoothjax.data.source import Source
@@ -100,8 +100,8 @@ class Fit(Node):
             return self._ordered(np, lines, rearrange)
         dtype = self.params.dtype if isinstance(self.params, jax.Array) else X.dtype
         with direct_call(None if is_traced(X, self) else dtype):
-            lines = jnp.inner(X, self.coef, precision="highest") + jnp.asarray(self.intercept)[None]
-            return self._ordered(jnp, lines, rearrange)
+            lines = jnp.inner(unwrapped(X), self.coef, precision="highest")
+            return self._ordered(jnp, lines + jnp.asarray(self.intercept)[None], rearrange)
 
     def _ordered(self, xp: Any, lines: Any, rearrange: bool) -> Any:
         if not (rearrange and self.many_levels):
