@@ -106,7 +106,7 @@ def _from_narwhals(column: Any) -> pd.Series:
     if dtype == narwhals.Enum:
         return pd.Series(pd.Categorical(column.to_numpy(), list(dtype.categories)))
     if dtype == narwhals.Categorical:
-        return pd.Series(column.to_numpy(), dtype="category")
+        return series(column.to_list()).astype("category")  # Arrow's to_numpy fills in its nulls
     if dtype.is_integer() and column.null_count():
         missing = column.is_null().to_numpy()
         return pd.Series(pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), missing))

@@ -12,8 +12,11 @@ _RESERVED = (*keyword.kwlist, "1")
 _MARK = " (reserved)"
 # Names inside these have no value until the code runs.
 _NESTED_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-# Like the operators, these give an ordinary answer for a missing value.
-_COMPARISONS = {"between", "digitize", "eq", "ge", "gt", "isin", "le", "lt", "ne"}
+# These compare their input with something, and so give an ordinary answer for a missing value.
+_COMPARISONS = (
+    *("eq", "ne", "lt", "le", "gt", "ge", "between", "isin", "digitize", "get_dummies"),
+    *("contains", "startswith", "endswith", "bs", "hashed"),
+)
 
 
 def marked_name(name: str) -> str:
@@ -97,8 +100,12 @@ class Expression(NamedTuple):
             match node:
                 case ast.Compare():
                     operands += [node.left, *node.comparators]
-                case ast.Call(func=ast.Attribute() as method) if method.attr in _COMPARISONS:
-                    operands += [method.value, *node.args]
+                case ast.Call(func=ast.Name(id=name)) if name in _COMPARISONS:
+                    operands += node.args[:1]
+                case ast.Call(func=ast.Attribute(ast.Attribute(owner, "str") | owner, name)) if (
+                    name in _COMPARISONS
+                ):
+                    operands += [owner, *node.args[:1]]
         return [self._part(node) for node in operands if not isinstance(node, ast.Constant)]
 
     @property

@@ -86,7 +86,7 @@ def _evaluate(recipe: Recipe, scope: Scope) -> Evaluated:
         values = Values.of(scope.run(expression, recipe.state), rows)
         # Python says that a missing x is not above 0. Here, as in R, the answer is missing.
         for operand in expression.compared():
-            if np.shape(compared := scope.run(operand, recipe.state)) == (rows,):
+            if getattr(compared := scope.run(operand, recipe.state), "shape", ()) == (rows,):
                 values = values.only(~np.asarray(pd.isna(compared)))
     return Evaluated(recipe, values, scope.columns_read, scope.variables_read)
 

@@ -93,6 +93,8 @@ BY_TERM = {
         (d.h == "a").where(d.h.notna()),
         (d.z <= 2).where(d.z.notna()),
     ],
+    "h.str.startswith('a')": lambda d: [(d.h == "a").where(d.h.notna())],
+    "bs(z, knots=[2], degree=0)": lambda d: [(d.z >= 2).where(d.z.notna())],
     "z.astype(int)": lambda d: [np.floor(d.z)],
     "h.map(lambda label: ord(label))": lambda d: [d.h.map({"a": 0, "b": 1, "c": 2})],
 }
