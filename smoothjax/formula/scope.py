@@ -54,7 +54,7 @@ class Scope:
         fails, as an index does, or if it makes labels of them.
         """
         if not expression.makes_text:
-            with contextlib.suppress(IndexError, TypeError, ValueError):
+            with contextlib.suppress(Exception):
                 value = self._run(expression, state, lambda column: _real(column, expression))
                 integers = any(map(_is_whole, self.columns_read.values()))
                 if not (integers and categories.are_labels(value)):
@@ -154,7 +154,7 @@ class Snapshot:
         for name, value in variables.items():
             try:
                 self.pickled[name] = cloudpickle.dumps(value)
-            except (pickle.PicklingError, TypeError):
+            except Exception:  # each class refuses in its own way
                 self.live[name] = value
 
     def variables(self) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from benchmarks.problems import heavy_tailed
 X, Y = heavy_tailed(200, 3)
 FRAME, TARGET = pd.DataFrame(X, columns=list("abc")), pd.Series(Y)
 FIT = sj.fit(FRAME, TARGET, sj.Huber())
-DAYS = np.datetime64("2020-01-01") + np.arange(200)
+DAYS = np.datetime64("2020-01-01") + np.arange(200).astype("m8[D]")
 TIMES = {
     "numpy": DAYS,
-    "with NaT": np.r_[np.datetime64("NaT"), DAYS[1:]],
+    "with NaT": np.r_[np.datetime64("NaT", "D"), DAYS[1:]],
     "timedelta": DAYS - DAYS[0],
     "list": list(DAYS),
     "objects": np.array(list(DAYS), object),
