@@ -5,15 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smoothjax._arrays import ArrayLike
-from smoothjax._backend import Array
 from smoothjax._backend.progress import with_progress
 from smoothjax._extras import require_stats
 from smoothjax.data.containers import cluster_codes
 from smoothjax.data.inputs import Inputs
-from smoothjax.data.rows import Data
-from smoothjax.design.prepare import prepare_penalised
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
+from smoothjax.regression.held_out import HeldOut, Scores, without_outliers
 from smoothjax.regression.path import LASSO, Path, path_of
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, given
@@ -31,7 +29,7 @@ class CrossValidation(NamedTuple):
     losses: Any
     """Its mean over all rows."""
     standard_errors: Any
-    """Of that mean, from the spread between folds."""
+    """Of that mean, from the spread between folds, without any gross outliers."""
     best: int
     """The position of the strength with the least loss."""
     best_1se: int
@@ -100,7 +98,8 @@ def cross_validate(
     seed
         For dealing rows into a number of folds.
 
-    The rest is as in `fit_path`. The folds use the grid and the bandwidth that all rows gave.
+    The rest is as in `fit_path`. The folds use the grid that all rows gave, and their bandwidth if
+    one served the whole path.
 
     Examples
     --------
@@ -117,7 +116,6 @@ def cross_validate(
         )
     weights = np.ones(len(inputs.y)) if weights is None else np.asarray(inputs.weights)
     splits = [(weights * train, weights * test) for train, test in _splits(folds, weights, seed)]
-    shares = np.array([test.sum() for _, test in splits])
     if len(splits) < 2 or not all(train.any() and test.any() for train, test in splits):
         raise ValueError("Pass two or more folds, with weight not all zero on either side of each.")
     path = path_of(
@@ -129,27 +127,31 @@ def cross_validate(
         None,
         Options(None, tol, max_steps),
     )
-    fitted, options = path[0].loss, Options(None, given(tol, _FOLD_TOL), max_steps)
-    fitted = fitted.unsmoothed if fitted.piecewise_linear and fitted.width == 0 else fitted
-    grid = np.asarray(path.strengths)
+    fold_loss, options = _for_folds(loss, path), Options(None, given(tol, _FOLD_TOL), max_steps)
+    grid, narrowest = np.asarray(path.strengths), path[int(np.argmin(path.loss.width))].loss
 
-    def score(training: Any, held_out: Any) -> Any:
-        fits = path_of(
-            inputs._replace(weights=training), fitted, intercept, penalty, grid, None, options
-        )
-        scored = inputs._replace(weights=held_out)
-        return scored.run(_mean_losses, fitted, fits.params, intercept=bool(intercept))
+    def fitted(training: Any) -> Path:
+        own = inputs._replace(weights=training)
+        return path_of(own, fold_loss, intercept, penalty, grid, None, options)
 
-    fold_losses = np.array([score(*split) for split in with_progress(splits, "folds")])
-    losses = np.average(fold_losses, axis=0, weights=shares)
-    errors = np.sqrt(
-        np.average((fold_losses - losses) ** 2, axis=0, weights=shares) / (len(splits) - 1)
-    )
-    best = int(losses.argmin())
+    held_out = [HeldOut(fitted(train), test) for train, test in with_progress(splits, "folds")]
+    scores = Scores.of(inputs, narrowest, held_out)
+    best = int(scores.changes.argmin())
+    errors = scores.standard_errors
+    if not loss.takes_labels and (tame := without_outliers(inputs, held_out, best)):
+        errors = Scores.of(inputs, narrowest, tame).standard_errors
     sparsest = int(
-        np.where(losses <= losses[best] + errors[best], np.asarray(path.strengths), -1).argmax()
+        np.where(scores.changes <= scores.changes[best] + errors[best], grid, -1).argmax()
     )
-    return CrossValidation(path, fold_losses, losses, errors, best, sparsest)
+    return CrossValidation(path, scores.fold_losses, scores.losses, errors, best, sparsest)
+
+
+def _for_folds(loss: BaseLoss, path: Path) -> BaseLoss:
+    """With the width that all rows gave; or if that differs along the path, with their own."""
+    if np.ptp(np.asarray(path.loss.width)) > 0:
+        return loss
+    fitted = path[0].loss
+    return fitted.unsmoothed if fitted.piecewise_linear and fitted.width == 0 else fitted
 
 
 def _splits(folds: Any, weights: Any, seed: int) -> list[tuple[Any, Any]]:
@@ -165,17 +167,3 @@ def _splits(folds: Any, weights: Any, seed: int) -> list[tuple[Any, Any]]:
     else:
         labels = cluster_codes(folds, len(rows), weights, name="folds")
     return [(labels != fold, labels == fold) for fold in range(labels.max() + 1)]
-
-
-def _mean_losses(data: Data, loss: BaseLoss, params: Array, *, intercept: bool) -> Array:
-    """The unsmoothed mean loss for each row of `params`."""
-    xp, design = data.xp, prepare_penalised(data, loss, intercept).design
-    coefs = design.stored_coef(design.params(params.T.astype(design.dtype)))
-    loss = (loss.replace(bandwidth=0) if "bandwidth" in loss.leaves else loss).cast(
-        xp, design.dtype
-    )
-
-    def block(X: Any, weights: Array, y: Array) -> Array:
-        return weights @ loss.derivatives(*xp.broadcast_arrays(X.apply(coefs), y[:, None])).value
-
-    return design.data.sum(block, design.data.y)
