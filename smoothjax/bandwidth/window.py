@@ -40,8 +40,8 @@ _DRIFT_NOISE = 1 / (4 * math.pi * math.sqrt(2))
 _HARMLESS_DRIFT = 0.15
 # Rows that the fit pulls in add to that noise, but excuse at most this many times the share.
 _MOST_MASS = 1.5
-# Bias is judged once the width is within this share of the root.
-_NEAR_ROOT = 0.15
+NEAR_ROOT = 0.15
+"""Bias is judged once the width is within this share of the root."""
 # A window gives way to the exact fit if it is to hold fewer rows than this; or if it has shown
 # bias, than this.
 _FEWEST_ROWS, _FEWEST_BIASED = 0.25, 1
@@ -89,15 +89,21 @@ class Window(NamedTuple):
         """Of z in the window. It is the derivative of the log mass in the log width."""
         return abs(self.second / self.mass - (self.first / self.mass) ** 2)
 
+    def coverage(self, xp: Any) -> Array:
+        """The share of the rows that normal residuals with this mass, mean and variance make up."""
+        rest = xp.maximum(1 - self.variance, _LEAST_REST)
+        centre = xp.minimum(abs(self.first) / self.mass, _FURTHEST_CENTRE)
+        return self.mass * xp.exp(centre**2 / (2 * rest)) / xp.sqrt(rest)
 
-def wanted_share(loss: BaseLoss, rows: Array, size: Any, most_rate: float = MOST_RATE) -> Array:
+
+def wanted_share(loss: BaseLoss, rows: Array, size: Any, most_rate: Any = MOST_RATE) -> Array:
     """Before any halving."""
     return loss.window_share(namespace(rows).minimum(rate(rows, size), most_rate))
 
 
-def width_equation(design: Any, loss: BaseLoss, means: Any) -> Array:
+def width_equation(design: Any, loss: BaseLoss, means: Any, free: Any) -> Array:
     """What stays constant at an automatic width, while the data or the level change a little."""
-    held, pulled = Window(*means).shares(design.xp, design.size / design.effective_rows)
+    held, pulled = Window(*means).shares(design.xp, free / design.effective_rows)
     return (held - pulled) / wanted_share(loss, design.effective_rows, design.size)
 
 
@@ -117,6 +123,8 @@ class WindowRule(NamedTuple):
     last_step: Array
     bound: Array
     """On the next step. It halves with each change of direction, which ends any cycle."""
+    rest: Array
+    """The step that was left, once it was too short to take."""
 
     @property
     def needs_drift(self) -> bool:
@@ -139,7 +147,7 @@ class WindowRule(NamedTuple):
             zero + drift_tol,
             (zero == 0) & checks_bias,
         )
-        return cls(*settings, rootless=zero != 0, last_step=zero, bound=zero + math.inf)
+        return cls(*settings, rootless=zero != 0, last_step=zero, bound=zero + math.inf, rest=zero)
 
     def watch(self, loss: BaseLoss, residuals: Array) -> list[Array]:
         return Window.terms(loss, residuals)
@@ -156,7 +164,7 @@ class WindowRule(NamedTuple):
         elasticity = xp.minimum(window.variance, unexplained) + design.eps
         rule, step = self, _newton_step(xp, held, self.share + pulled, elasticity)
         if loss.quantile_level is not None:
-            rule = self._without_bias(design, loss, point, near_root=abs(step) <= _NEAR_ROOT)
+            rule = self._without_bias(design, loss, point, near_root=abs(step) <= NEAR_ROOT)
             step = _newton_step(xp, held, rule.share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (rule.share + pulled))
@@ -168,10 +176,10 @@ class WindowRule(NamedTuple):
         step = xp.minimum(xp.maximum(step, -bound), bound)
         drift = point.in_standard_errors(design, point.drift)
         solved = (abs(step) <= self.tol) & (abs(step) * drift <= self.drift_tol)
-        step = xp.select(solved | rule.rootless, 0 * step, step)
+        step, rest = xp.select(solved | rule.rootless, (0 * step, step), (step, 0 * step))
         width = xp.maximum(loss.width * xp.exp(step), self.narrowest).astype(design.dtype)
         rootless = rule.rootless | (width <= self.narrowest)
-        rule = rule._replace(rootless=rootless, last_step=step, bound=bound)
+        rule = rule._replace(rootless=rootless, last_step=step, bound=bound, rest=rest)
         return objective.with_width(width), rule, width == loss.width
 
     def _without_bias(

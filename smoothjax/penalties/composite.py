@@ -78,6 +78,15 @@ class Composite(NamedTuple):
         """Whether any strength can zero a coefficient."""
         return self.at_zero()._kink_weights().any()
 
+    def degrees_of_freedom(self, x: Array, curvature: Array) -> Array:
+        """About how many rows' worth of freedom a fit at x has, if its loss has this curvature."""
+        xp, shares = namespace(x), curvature / (curvature + self.l2) * (x != 0)
+        for groups in self.norms:
+            shares = xp.minimum(shares, groups.freedom(x, curvature))
+        for runs in self.jumps:
+            shares = xp.minimum(shares, runs.freedom(x))
+        return shares.sum()
+
     def memory(self) -> Array:
         """The first duals for `prox`: one row for each term, if it iterates."""
         shape = (0 if self.direct else len(self.kinked), len(self.l2))

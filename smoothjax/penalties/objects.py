@@ -8,7 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from smoothjax._arrays import ArrayLike, as_array, is_nonnegative, require, require_nonnegative
+from smoothjax._arrays import (
+    ArrayLike,
+    as_array,
+    is_nonnegative,
+    require,
+    require_nonnegative,
+    require_positive,
+)
 from smoothjax._backend import namespace
 from smoothjax._pytree import Node
 from smoothjax.penalties.terms import Folded, Jumps, Magnitudes, Norms, Squares, Term
@@ -45,6 +52,15 @@ class Penalty(Node):
     @property
     def parts(self) -> tuple["Penalty", ...]:
         return (self,)
+
+    @property
+    def lacks_scale(self) -> bool:
+        """Whether it has bends whose `scale` is automatic."""
+        return any(isinstance(part, MCP) and part.scale is None for part in self.parts)
+
+    def with_scale(self, scale: Any) -> Self:
+        """With this in place of any automatic `scale`."""
+        return self.replace(scale=scale) if self.lacks_scale else self
 
     def __add__(self, other: "Penalty") -> "Penalty":
         return Sum(*self.parts, *other.parts) if isinstance(other, Penalty) else NotImplemented
@@ -90,6 +106,9 @@ class Sum(Penalty):
 
     def terms(self, units: Array) -> list[Term]:
         return [term for part in self.parts for term in part.terms(units)]
+
+    def with_scale(self, scale: Any) -> Self:
+        return self.replace(members=tuple(part.with_scale(scale) for part in self.parts))
 
     def __mul__(self, factor: ArrayLike) -> Self:
         return self.replace(members=tuple(part * factor for part in self.parts))
@@ -164,9 +183,16 @@ class ElasticNet(Penalty):
 
 
 class MCP(Penalty):
-    """The minimax concave penalty, whose slope falls from s at 0 to nothing at gamma s.
+    """The minimax concave penalty, whose slope falls from s at 0 to nothing at gamma s scale.
 
     Here s is the strength. It is not convex: a fit is the stationary point reached from the lasso.
+
+    Parameters
+    ----------
+    scale
+        What turns a strength into a coefficient. By default it is 1; but a strength has no units
+        beside `Quantile`, so there it is a robust standard deviation of the noise, and beside
+        `Absolute` half of that. `Fit.penalty` then holds it.
 
     Examples
     --------
@@ -174,24 +200,34 @@ class MCP(Penalty):
     1.5
     """
 
-    leaves = (*Penalty.leaves, "gamma")
+    leaves = (*Penalty.leaves, "gamma", "scale")
     flat: ClassVar[int] = 0
+    scale: Any = None
 
-    def __init__(self, strength: ArrayLike, gamma: ArrayLike = 3.0, **options: Any) -> None:
+    def __init__(
+        self,
+        strength: ArrayLike,
+        gamma: ArrayLike = 3.0,
+        *,
+        scale: ArrayLike | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(strength, **options)
         require("gamma", gamma, lambda g: (g > self.flat) & (g < np.inf), f"above {self.flat}")
-        self.gamma = as_array(gamma)
+        require_positive("scale", 1 if scale is None else scale)
+        self.gamma, self.scale = as_array(gamma), None if scale is None else as_array(scale)
 
     def valid(self) -> Array:
-        return super().valid() & (self.gamma > self.flat)
+        return super().valid() & (self.gamma > self.flat) & (self.scale is None or self.scale > 0)
 
     def terms(self, units: Array) -> list[Term]:
-        flat, end = (namespace(units).full_like(units, bend) for bend in (self.flat, self.gamma))
-        return [self._each(Folded, units).replace(flat=flat, end=end)]
+        scale = namespace(units).full_like(units, 1 if self.scale is None else self.scale)
+        end = (self.gamma * scale).astype(units.dtype)
+        return [self._each(Folded, units).replace(flat=self.flat * scale, end=end)]
 
 
 class SCAD(MCP):
-    """Like `MCP`, but its slope stays s up to |coef| = s before it falls to nothing at gamma s.
+    """Like `MCP`, but its slope stays s up to |coef| = s scale before it starts to fall.
 
     Examples
     --------

@@ -92,6 +92,13 @@ class Norms(Term):
         squares = xp.segment_sum((self.weights * x) ** 2, self.ids, self.count)
         return (xp.sqrt(xp.where(squares > 0, squares, 1)) * (squares > 0)).sum()
 
+    def freedom(self, x: Array, d: Array) -> Array:
+        """The diagonal of the Jacobian of a proximal step to x. Only a group's length is free."""
+        xp, squares = self.xp, (self.units * x) ** 2
+        total = xp.where(squares > 0, self._totals(squares), 1)
+        across = d / (d + self.weights * self.units**2 / xp.sqrt(total))
+        return across + (1 - across) * squares / total
+
     def _prox(self, v: Array, d: Array) -> Array:
         xp, w, pull = self.xp, self.weights, d * v
         square = self._totals(pull**2)
@@ -122,6 +129,12 @@ class Jumps(Term):
 
     def _value(self, x: Array) -> Array:
         return self.weights[1:] @ abs(x[1:] - x[:-1])
+
+    def freedom(self, x: Array) -> Array:
+        """1 for the first of each run of values that agree to half of their digits."""
+        xp, z = self.xp, self.units * x
+        jumps = abs(xp.diff(z, prepend=0)) > xp.finfo(z.dtype).eps ** 0.5 * abs(z)
+        return (jumps | (self.weights == 0)).astype(z.dtype)
 
     def _prox(self, v: Array, d: Array) -> Array:
         """Guess the sign of each jump, and correct it by the duals of the runs in between."""

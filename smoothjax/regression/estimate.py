@@ -17,7 +17,7 @@ from smoothjax.regression.levels import each_level, is_worth_sharing, together
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, Solution
 from smoothjax.regression.ties import rounded
-from smoothjax.solvers.implicit import Minimiser, WidthEquation, differentiable
+from smoothjax.solvers.implicit import Conditions, Minimiser, WidthEquation, differentiable
 from smoothjax.solvers.screening import is_worth_screening
 from smoothjax.status import BAD_PARAMETER, first_that_holds
 
@@ -116,7 +116,7 @@ def _with_derivatives(
     width = solution.width if loss.width is None else loss.width
     bent = xp.where(width == 0, _SHARP_WIDTH * frame.resolution, width)
     solved = loss.width is None and loss.preset_width(design.effective_rows, design.size) is None
-    found = Minimiser(solution.params, bent, failed, solution.sharp)
-    equation = _WIDTH_EQUATION if solved else None
-    params, bent = differentiable(equation, None, found, design, data, loss.with_width(bent), None)
+    found = Minimiser(solution.params, bent, failed, solution.sharp, design.size)
+    conditions = Conditions(_WIDTH_EQUATION if solved else None)
+    params, bent = differentiable(conditions, found, design, data, loss.with_width(bent), None)
     return params, xp.where(width == 0, 0, bent)

@@ -4,19 +4,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from smoothjax._backend import Array
+from smoothjax.bandwidth.guard import Guarded
 from smoothjax.bandwidth.pilot import widest
 from smoothjax.design.prepare import PreparedData
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.composite import Composite
 from smoothjax.solvers.continuation import Toward
-from smoothjax.solvers.multipliers import Multipliers
+from smoothjax.solvers.multipliers import Multipliers, Shifted
 from smoothjax.solvers.objective import Limits, Objective, Point
-from smoothjax.solvers.penalised import PenalisedSolver, Round
+from smoothjax.solvers.penalised import PenalisedSolver
 from smoothjax.solvers.proximal_newton import PenalisedProblem
 
-# Shares of the widest loss: the narrowest that is easy to start from, and from which the method of
-# multipliers starts again for each new strength.
-_EASY_SHARE, _RESTART_SHARE = 1 / 8, 1 / 30
+# Shares of the widest loss: the narrowest that is easy to start from; and that from which each new
+# strength starts again, if the target is below the third. Only an exact loss or a strong signal is.
+_EASY_SHARE, _RESTART_SHARE, _STEEP_SHARE = 1 / 8, 1 / 30, 1 / 150
 # The top of a grid is found from a fit this many times stronger than the last estimate of it.
 _OVERSHOOT, _MAX_OVERSHOOTS = 4, 60
 # How far a grid falls: as glmnet's for a wide and for a tall X, and further for a ridge, which
@@ -32,6 +33,19 @@ class WarmStart(NamedTuple):
     params: Array
 
 
+class Solved(NamedTuple):
+    """For one strength."""
+
+    params: Array
+    steps: Array
+    status: Array
+    width: Array
+    spread: Array
+    """Of the residuals of an exact fit; 0 for any other."""
+    duals: Shifted | None
+    """Only derivatives need these."""
+
+
 class Homotopy(NamedTuple):
     prepared: PreparedData
     penalty: Composite
@@ -41,38 +55,36 @@ class Homotopy(NamedTuple):
     target: Any
     """The width of the loss to minimise; 0 for the exact loss."""
     may_be_exact: bool
+    guarded: bool
+    """Whether the target is a pilot's, which each fit must confirm."""
     status: Array
 
     def cold(self, loss: BaseLoss, params: Array, piloted: bool) -> WarmStart:
         """If `piloted`, the params are a pilot's, which has come down to the target already."""
         design = self.prepared.design
         easy = _EASY_SHARE * widest(self.prepared, loss) / self._solver(self.penalty).tallness
-        easy = easy * (self.target == 0) if piloted else easy
+        easy = easy * self._is_steep(loss) if piloted else easy
         shifts = design.xp.zeros_like(design.data.y) if self.may_be_exact else None
         loss = loss.with_width(design.xp.maximum(self.target, easy))
         return WarmStart(Objective(loss, shifts=shifts), params)
 
-    def solve(self, penalty: Composite, start: WarmStart) -> tuple[WarmStart, Round]:
+    def solve(self, penalty: Composite, start: WarmStart) -> tuple[WarmStart, Point, Solved]:
         """Where the next solve should start, and how this one ended."""
-        xp, loss = self.prepared.design.xp, start.objective.loss
-        rule = (
-            (Multipliers if self.may_be_exact else Toward)(self.target) if loss.width_name else None
-        )
-        objective, _, found = self._solver(penalty).follow(
+        xp, rule = self.prepared.design.xp, self._rule(start.objective.loss)
+        objective, rule, (point, steps, _, status) = self._solver(penalty).follow(
             start.objective, rule, start.params, self.status
         )
-        if self.may_be_exact:
-            width = objective.loss.width
-            wider = xp.maximum(
-                width, (self.target == 0) * _RESTART_SHARE * widest(self.prepared, loss)
-            )
-            objective = objective.with_width(wider)._replace(
-                shifts=objective.shifts * (wider / width)
-            )
-        return WarmStart(objective, found.point.params), found
+        rule = rule.inner if self.guarded else rule
+        width = rule.target if rule else self.target
+        spread = (width == 0) * rule.spread if self.may_be_exact else 0 * width
+        duals = None
+        if self.may_be_exact and xp.compiles:
+            duals = Shifted(objective.shifts, objective.loss.width, width == 0)
+        solved = Solved(point.params, steps, status, width, spread, duals)
+        return WarmStart(self._restart(objective), point.params), point, solved
 
-    def along(self, strengths: Array, start: WarmStart) -> tuple[Array, Array, Array]:
-        """The params, steps and status for each strength."""
+    def along(self, strengths: Array, start: WarmStart) -> Solved:
+        """With a first axis for the strengths."""
         xp = self.prepared.design.xp
         # The path is nearly straight between changes of sign, so each start follows it onward.
         gaps = xp.diff(strengths, prepend=strengths[:1], append=strengths[-1:])
@@ -81,10 +93,10 @@ class Homotopy(NamedTuple):
 
         def step(carry: tuple[WarmStart, Array], item: tuple[Array, Array]) -> Any:
             (start, last), (strength, ratio) = carry, item
-            (objective, params), found = self.solve(self.penalty.times(strength), start)
+            (objective, params), _, solved = self.solve(self.penalty.times(strength), start)
             ahead = params + ratio * (params - last)
             later = WarmStart(objective, xp.where(ahead * params > 0, ahead, 0))
-            return (later, params), (params, found.steps, found.status)
+            return (later, params), solved
 
         items = (strengths, straight * ratios.clip(0, 1))
         return xp.scan(step, (start, start.params), items, "strengths")[1]
@@ -95,8 +107,8 @@ class Homotopy(NamedTuple):
 
         def overshoot(state: tuple[Any, ...]) -> tuple[Any, ...]:
             start, top, _, rounds = state
-            start, found = self.solve(lasso.times(_OVERSHOOT * top), start)
-            new_top = self._top(start.objective, found.point)
+            start, point, _ = self.solve(lasso.times(_OVERSHOOT * top), start)
+            new_top = self._top(start.objective, point)
             zeroed = ~self.penalty.has_kinks() | ~(new_top >= _OVERSHOOT * top)
             return start, new_top, zeroed, rounds + 1
 
@@ -110,6 +122,32 @@ class Homotopy(NamedTuple):
         )
         fall = self._depth(start.objective.loss) ** xp.linspace(0, 1, count, dtype=top.dtype)
         return (top * fall).astype(top.dtype), start
+
+    def _rule(self, loss: BaseLoss) -> Any:
+        if not loss.width_name:
+            return None
+        scale = self.prepared.scale
+        rule = Multipliers(self.target, scale) if self.may_be_exact else Toward(self.target)
+        return Guarded(rule) if self.guarded else rule
+
+    def _restart(self, objective: Objective) -> Objective:
+        """For the next strength, after a solve that may have narrowed far below the target."""
+        xp, loss = self.prepared.design.xp, objective.loss
+        width = xp.maximum(
+            self.target, self._is_steep(loss) * _RESTART_SHARE * widest(self.prepared, loss)
+        )
+        if not self.may_be_exact:
+            return objective.with_width(width)
+        exact = self.target == 0
+        width = xp.maximum(width, exact * loss.width)
+        shifts = objective.shifts * (exact * width / loss.width)
+        return objective.with_width(width)._replace(shifts=shifts)
+
+    def _is_steep(self, loss: BaseLoss) -> Array:
+        """Whether the fit may move by so many widths that a solver at the target would crawl."""
+        return self.target * self._solver(self.penalty).tallness < _STEEP_SHARE * widest(
+            self.prepared, loss
+        )
 
     def _solver(self, penalty: Composite) -> PenalisedSolver:
         return PenalisedSolver(self.prepared, lambda _: penalty, self.limits, self.method)

@@ -70,7 +70,7 @@ def fit_path(
         A list, which is quickest from strong to weak. Or the size of an automatic grid, by default
         50, which falls geometrically from the least strength that zeroes everything.
 
-    The rest is as in `fit`. One automatic bandwidth serves the whole path.
+    The rest is as in `fit`.
 
     Examples
     --------

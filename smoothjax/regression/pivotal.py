@@ -55,13 +55,10 @@ def pivotal_strength(
 
 def _largest_noise(data: Data, seeds: Array, level: Any, confidence: Any, *, scaled: bool) -> Array:
     xp, design = data.xp, prepare_penalised(data, Squared(), intercept=True).design
-    means, hashes = design.moment(xp.ones_like(data.y)), scrambled(data.ids)
-    units = design.spreads / design.deviations if scaled else design.spreads
+    hashes, units = scrambled(data.ids), xp.ones_like(design.spreads) if scaled else design.spreads
 
     def largest(seed: Array) -> Array:
         below = (uniforms(seed, hashes, design.dtype) < level).astype(design.dtype)
-        sums = design.moment(level - below)
-        sums -= rows_times(means, sums[:1])  # the intercept takes up the mean slope
-        return abs(rows_times(units, sums))[1:].max(axis=0)
+        return abs(rows_times(units, design.moment(level - below)))[1:].max(axis=0)
 
     return xp.quantile(xp.map_together(largest, seeds, together(data, 1), "draws"), confidence)

@@ -35,6 +35,10 @@ class PenalisedSolver(NamedTuple):
     """It may follow the width of the loss."""
     limits: Limits
     method: Callable[..., tuple[Point, Array, Array]] = PenalisedProblem.solve
+    thrifty: bool = True
+    """Whether a width that is only a step on the way is solved roughly."""
+    free: Any = None
+    """What to report as the number of free coefficients, if not the number that are nonzero."""
 
     @property
     def design(self) -> Any:
@@ -58,7 +62,8 @@ class PenalisedSolver(NamedTuple):
 
     def step(self, objective: Objective, rule: Any, old: Round) -> Round:
         tol = self.limits.tol
-        tol = self.design.xp.select(rule.is_rough(objective), _ROUGH_TOL, tol) if rule else tol
+        if rule and self.thrifty:
+            tol = self.design.xp.select(rule.is_rough(objective), _ROUGH_TOL, tol)
         point, steps, status = self.method(
             self.problem(objective, tol), old.point.params, old.status
         )
@@ -69,7 +74,7 @@ class PenalisedSolver(NamedTuple):
     def review(self, objective: Objective, iterate: Round) -> Review:
         xp, point = self.design.xp, iterate.point
         factor = xp.maximum(NARROWING / self.tallness, _LEAST_FACTOR)
-        free = xp.count_nonzero(point.params)
+        free = xp.count_nonzero(point.params) if self.free is None else self.free
         return Review(point, iterate.status < BAD_PARAMETER, factor, free, math.inf)
 
     def restart(self, objective: Objective, iterate: Round, factor: Array) -> Round:
