@@ -45,12 +45,16 @@ class Setting(NamedTuple):
         losses = means * (self.level - stats.norm.cdf(-z)) + spreads * stats.norm.pdf(z)
         return losses @ _WEIGHTS / _WEIGHTS.sum()
 
+    @property
+    def strengths(self):
+        variance = self.level * (1 - self.level)
+        return STRENGTHS * np.sqrt(variance * 2 * np.log(2 * self.columns) / self.rows)
+
     def path(self, X, y, loss):
-        noise = np.sqrt(self.level * (1 - self.level) * 2 * np.log(2 * self.columns) / self.rows)
-        return sj.fit_path(X, y, loss, strengths=noise * STRENGTHS)
+        return sj.fit_path(X, y, loss, strengths=self.strengths)
 
     def cross_validated(self, X, y, loss):
-        return sj.cross_validate(X, y, loss, strengths=8).fit
+        return sj.cross_validate(X, y, loss, strengths=self.strengths).fit
 
     def ratio(self, method, seeds):
         """The default's test loss over the exact fit's: the median, at the worst strength."""

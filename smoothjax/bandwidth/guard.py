@@ -15,9 +15,6 @@ from smoothjax.solvers.objective import Objective
 # The least noise, in deviations of the window. At the median, a kink's window is then a third of
 # normal noise, and lowers its density by 5%. Huber's threshold is twice what it should be.
 _LEAST_FOR_KINK, _LEAST_FOR_HUBER = 3.2, 0.87
-# With less than this share of the rows to spare, few of them are in a kink's window, and the
-# allowance for them falls short: by about the square of the shortfall, as measured.
-_ENOUGH_SPARE = 0.6
 
 
 class Guarded(NamedTuple):
@@ -61,8 +58,9 @@ def _dwarfs_noise(solver: Any, loss: Any, review: Review) -> Array:
     """
     design, point, xp = solver.design, review.point, solver.design.xp
     freedom = solver.penalty(loss).degrees_of_freedom(point.params, point.curvature)
-    spare, least = 1 - freedom / design.effective_rows, _LEAST_FOR_HUBER
-    if loss.piecewise_linear:
-        least = _LEAST_FOR_KINK * signal_pull(loss) * xp.minimum(spare / _ENOUGH_SPARE, 1) ** 2
+    used = xp.minimum(freedom / design.effective_rows, 1)
+    # In a tail, a fit that overfits leaves most rows on the gentle side, and looks quieter.
+    least = signal_pull(loss) ** (1 + used)
+    least *= _LEAST_FOR_KINK if loss.piecewise_linear else _LEAST_FOR_HUBER
     window = loss.width * loss.window_scale
-    return xp.sqrt(point.slope_square) < least * window * point.curvature * spare
+    return xp.sqrt(point.slope_square) < least * window * point.curvature * (1 - used)

@@ -17,7 +17,7 @@ from smoothjax.penalties.composite import Composite
 from smoothjax.solvers.continuation import Review
 from smoothjax.solvers.implicit import Conditions, Minimiser, WidthEquation
 from smoothjax.solvers.objective import Limits, Objective
-from smoothjax.solvers.penalised import PenalisedSolver
+from smoothjax.solvers.penalised import ROUGH_TOL, PenalisedSolver
 from smoothjax.status import BAD_PARAMETER
 
 # A penalty shrinks in inverse proportion to the density, which this much smoothing lowers by 2%.
@@ -64,9 +64,8 @@ def pilot(
 ) -> Pilot:
     """Each round is a whole lasso, so the search is rough unless it is to be `precise`."""
     design, xp, first = prepared.design, prepared.design.xp, widest(prepared, loss)
-    solver = PenalisedSolver(
-        prepared, lambda loss: _lasso(design, loss), limits, thrifty=not precise
-    )
+    tol = limits.tol if precise else ROUGH_TOL
+    solver = PenalisedSolver(prepared, lambda loss: _lasso(design, loss), limits, rough_tol=tol)
     checks_bias = design.effective_rows >= _ROWS_TO_SEE_BIAS * design.size
     narrowest = _narrowest(prepared, loss, first)
     rule = _PilotRule.of(_share(design, loss), narrowest, NEAR_ROOT, math.inf, checks_bias)

@@ -12,12 +12,14 @@ from smoothjax.penalties.composite import Composite
 from smoothjax.solvers.continuation import Toward
 from smoothjax.solvers.multipliers import Multipliers, Shifted
 from smoothjax.solvers.objective import Limits, Objective, Point
-from smoothjax.solvers.penalised import PenalisedSolver
+from smoothjax.solvers.penalised import ROUGH_TOL, PenalisedSolver
 from smoothjax.solvers.proximal_newton import PenalisedProblem
 
 # Shares of the widest loss: the narrowest that is easy to start from; and that from which each new
 # strength starts again, if the target is below the third. Only an exact loss or a strong signal is.
 _EASY_SHARE, _RESTART_SHARE, _STEEP_SHARE = 1 / 8, 1 / 30, 1 / 150
+# So far above the target, a rough solution would leave the last round many widths to crawl.
+_STEEP_TOL = 1e-4
 # The top of a grid is found from a fit this many times stronger than the last estimate of it.
 _OVERSHOOT, _MAX_OVERSHOOTS = 4, 60
 # How far a grid falls: as glmnet's for a wide and for a tall X, and further for a ridge, which
@@ -70,8 +72,11 @@ class Homotopy(NamedTuple):
 
     def solve(self, penalty: Composite, start: WarmStart) -> tuple[WarmStart, Point, Solved]:
         """Where the next solve should start, and how this one ended."""
-        xp, rule = self.prepared.design.xp, self._rule(start.objective.loss)
-        objective, rule, (point, steps, _, status) = self._solver(penalty).follow(
+        xp, loss, solver = self.prepared.design.xp, start.objective.loss, self._solver(penalty)
+        if rule := self._rule(loss):
+            tol = xp.select(self._is_steep(loss), _STEEP_TOL, ROUGH_TOL)
+            solver = solver._replace(rough_tol=tol)
+        objective, rule, (point, steps, _, status) = solver.follow(
             start.objective, rule, start.params, self.status
         )
         rule = rule.inner if self.guarded else rule

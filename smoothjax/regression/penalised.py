@@ -1,6 +1,7 @@
 """A penalised fit or path: prepare the data, solve for each level, and attach derivatives."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -69,9 +70,8 @@ def estimate_penalised(
     )
     search = with_chunked_vmap(search, lambda _: 1) if xp.compiles else search
     frame, solutions = search(data, loss, penalty, strengths, options)
-    results = each_level(
-        functools.partial(_result, with_signs(data, loss), frame, penalty), xp, loss, solutions
-    )
+    result = functools.partial(_result, with_signs(data, loss), frame, penalty)
+    results = each_level(result, xp, loss, solutions, limit=math.prod(loss.shape))
     return jax.tree.map(lambda x: x.swapaxes(0, 1), results) if loss.shape else results
 
 
@@ -171,7 +171,9 @@ def _result(
             penalty=own
         )
 
-    return xp.map(fit, level[:2], len(level.strengths), None), level.strengths
+    # Within a loop, JAX drops a derivative's own rule, and so gets second derivatives wrong.
+    fits = jax.vmap(fit)(level[:2]) if xp.compiles else xp.map(fit, level[:2], 1, None)
+    return fits, level.strengths
 
 
 def _snapped(xp: Any, value: Array, slack: Array) -> Array:

@@ -13,8 +13,7 @@ from smoothjax.solvers.objective import Limits, Objective, Point
 from smoothjax.solvers.proximal_newton import PenalisedProblem
 from smoothjax.status import BAD_PARAMETER, MAX_STEPS, RUNNING, first_that_holds
 
-_ROUGH_TOL = 1e-2
-"""For a width that is only a step on the way."""
+ROUGH_TOL = 1e-2
 # Enough to go from the scale of y to its rounding, at the slowest pace of any rule.
 _MAX_ROUNDS = 60
 # With this many rows for each coefficient, a narrow loss is still smooth in the mean, and the width
@@ -35,8 +34,8 @@ class PenalisedSolver(NamedTuple):
     """It may follow the width of the loss."""
     limits: Limits
     method: Callable[..., tuple[Point, Array, Array]] = PenalisedProblem.solve
-    thrifty: bool = True
-    """Whether a width that is only a step on the way is solved roughly."""
+    rough_tol: Any = ROUGH_TOL
+    """For a width that is only a step on the way."""
     free: Any = None
     """What to report as the number of free coefficients, if not the number that are nonzero."""
 
@@ -62,8 +61,7 @@ class PenalisedSolver(NamedTuple):
 
     def step(self, objective: Objective, rule: Any, old: Round) -> Round:
         tol = self.limits.tol
-        if rule and self.thrifty:
-            tol = self.design.xp.select(rule.is_rough(objective), _ROUGH_TOL, tol)
+        tol = self.design.xp.select(rule.is_rough(objective), self.rough_tol, tol) if rule else tol
         point, steps, status = self.method(
             self.problem(objective, tol), old.point.params, old.status
         )

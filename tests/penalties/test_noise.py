@@ -127,3 +127,10 @@ def test_least_squares_keeps_the_textbook_threshold():
     X, z = 2 * np.eye(4), np.array([0.5, 1.5, 2.5, 4])
     fit = sj.fit(X, 2 * z, sj.Squared(), penalty=sj.MCP(1.0, 3), intercept=False, tol=1e-9)
     assert_allclose(fit.coef, [0, 0.75, 2.25, 4], atol=1e-6)
+
+
+def test_a_path_converges_where_its_residuals_are_far_wider_than_the_noise():
+    setting = Setting(2000, 50, 0.02, 1e3, used=50)
+    X, y = setting.draw(0)
+    path = sj.fit_path(X, y, sj.Quantile(0.02), strengths=[0.0095, 0.0067])
+    assert path.converged.all()

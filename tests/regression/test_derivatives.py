@@ -95,6 +95,17 @@ def test_derivatives_pass_through_the_pilots_of_a_bandwidth_and_of_a_scale(rng, 
     assert_allclose(jax.jit(jax.jacrev(answers))(point).T, expected, atol=1e-4)
 
 
+def test_a_lasso_has_second_derivatives_in_reverse_mode(rng, x64):
+    X, noise = rng.normal(size=(100, 2)), rng.exponential(size=100)
+
+    def intercept(t):
+        loss = sj.Quantile(0.7, 0.3)
+        return sj.fit(X, X[:, 0] + t * noise, loss, penalty=sj.L1(0.01), tol=1e-12).intercept
+
+    expected = (intercept(1.001) - 2 * intercept(1.0) + intercept(0.999)) / 1e-6
+    assert_allclose(jax.jit(jax.grad(jax.grad(intercept)))(1.0), expected, rtol=1e-3)
+
+
 def test_an_elastic_net_of_counts_moves_with_its_ties_beside_failed_neighbours(x64):
     X, y = counts(400, 4)
     X = np.column_stack([X, np.arange(400) < 8])  # so rare that the ridge decides its coefficient
