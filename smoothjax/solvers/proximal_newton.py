@@ -139,7 +139,8 @@ class PenalisedProblem(NamedTuple):
         xp, eps, before = self.prepared.design.xp, self.prepared.design.eps, old.point
         change = new.value - before.value
         # Where rounding hides the change in value, the slopes at both ends tell it.
-        hidden = abs(change) <= _LOSS_ROUNDINGS * eps * abs(before.value)
+        of_residuals = self.limits.resolution * xp.sqrt(before.slope_square)
+        hidden = abs(change) <= _LOSS_ROUNDINGS * eps * abs(before.value) + of_residuals
         change = xp.select(hidden, (before.gradient + new.gradient) @ old.move / 2, change)
         change += self.penalty.value(new.params) - self.penalty.value(before.params)
         # Equal neighbours cancel in a fused penalty, but their rounding errors do not.
