@@ -7,7 +7,7 @@ from smoothjax.data.chunks import Chunks
 from smoothjax.data.placement import shard_rows
 from smoothjax.inference.bootstrap import bootstrap
 from smoothjax.inference.cautions import InferenceWarning
-from smoothjax.inference.covariance import covariance
+from smoothjax.inference.covariance import confidence_intervals, covariance
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.quadratic import quadratic_approximation
 from smoothjax.inference.sandwich import sandwich
@@ -83,6 +83,7 @@ __all__ = [
     "bootstrap",
     "check_convexity",
     "clip",
+    "confidence_intervals",
     "covariance",
     "cross_validate",
     "epsilon_insensitive_loss",

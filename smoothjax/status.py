@@ -1,5 +1,6 @@
 """How a fit ended."""
 
+import contextvars
 import enum
 import warnings
 from typing import Any
@@ -38,6 +39,10 @@ class Status(enum.IntEnum):
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped short of its tolerance."""
+
+
+convergence_category = contextvars.ContextVar("convergence_category", default=ConvergenceWarning)
+"""The class of that warning. Each thread has its own, which the filters in `warnings` do not."""
 
 
 class RankError(ValueError):
@@ -105,4 +110,4 @@ def is_running(state: Any) -> Any:
 
 def warn_unless_converged(status: Any, stacklevel: int = 3) -> None:
     if not is_traced(status) and (worst := Status(int(np.max(np.asarray(status))))):
-        warnings.warn(worst.message, ConvergenceWarning, stacklevel=stacklevel)
+        warnings.warn(worst.message, convergence_category.get(), stacklevel=stacklevel)

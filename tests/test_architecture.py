@@ -40,7 +40,7 @@ def test_a_new_loss_is_one_class(x64):
     fit = sj.fit(X, Y, loss)
     bread = np.linalg.inv(0.25 * np.hypot(0.5, Y - Z @ fit.params) ** -3 * Z.T @ Z)
     sandwich = bread @ (slopes(fit.params, 0.5) ** 2 * Z.T @ Z) @ bread
-    assert_allclose(sj.covariance(fit, X, Y), sandwich, rtol=1e-6)
+    assert_allclose(sj.covariance(fit, X, Y, kind="hc0"), sandwich, rtol=1e-6)
     assert_allclose(sj.bootstrap(0, fit, X, Y, draws=200).std(0), sandwich.diagonal() ** 0.5, 0.2)
 
     lasso = sj.fit(X, Y, loss, penalty=sj.L1(0.1), tol=1e-8).params

@@ -92,6 +92,9 @@ class Device:
         zeros = jnp.zeros((count, *values.shape[ids.ndim :]), values.dtype)
         return zeros.at[ids].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
+    def distinct(self, values: Any) -> tuple[Any, Any]:
+        return jnp.unique(values, return_inverse=True, size=len(values), fill_value=values.max())
+
     def top_k(self, priorities: Any, count: int) -> Any:
         # Without the barrier, XLA merges later slices into a full sort.
         return jax.lax.optimization_barrier(jax.lax.top_k(priorities.astype(jnp.float32), count)[1])
@@ -153,6 +156,9 @@ class Device:
     def normal_quantile(self, level: Any) -> Any:
         return jax.scipy.special.ndtri(level)
 
+    def student_quantile(self, degrees: Any, level: float) -> Any:
+        return _student_quantile(degrees, level)
+
     def calling_jax(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
@@ -162,6 +168,19 @@ class Device:
 
 def _eye(vector: Any) -> Any:
     return jnp.eye(len(vector), dtype=vector.dtype)
+
+
+@jax.jit
+def _student_quantile(degrees: Any, level: Any) -> Any:
+    """By bisection in the angle whose tangent it is."""
+    degrees = jnp.minimum(degrees, 1000)  # where it is normal to 3 digits, and float32 gives out
+
+    def halve(round_: Any, angle: Any) -> Any:
+        x = degrees / (degrees + jnp.tan(angle) ** 2)
+        tail = jax.scipy.special.betainc(degrees / 2, 0.5, x) / 2
+        return angle + jnp.sign(tail - (1 - level)) * (np.pi / 8 / 2.0**round_).astype(angle.dtype)
+
+    return jnp.tan(jax.lax.fori_loop(0, 30, halve, jnp.full_like(degrees, np.pi / 4)))
 
 
 @jax.jit

@@ -138,6 +138,10 @@ class Host:
             return np.bincount(ids, values, count).astype(values.dtype, copy=False)
         return np.stack([self.segment_sum(column, ids, count) for column in values.T], axis=1)
 
+    def distinct(self, values: Any) -> tuple[Any, Any]:
+        """The different values in order, and each entry's place among them. JAX pads the first."""
+        return np.unique(values, return_inverse=True)
+
     def top_k(self, priorities: Any, count: int) -> Any:
         """The positions of the highest priorities, from the highest down."""
         top = np.argpartition(priorities, -count)[-count:]
@@ -223,6 +227,12 @@ class Host:
 
     def normal_quantile(self, level: Any) -> Any:
         return np.vectorize(NormalDist().inv_cdf, [level.dtype])(level)[()]
+
+    def student_quantile(self, degrees: Any, level: float) -> Any:
+        """Of Student's t, for a level above 0.5."""
+        from scipy import special  # slow to import
+
+        return special.stdtrit(degrees, level)
 
     @contextlib.contextmanager
     def calling_jax(self) -> Iterator[None]:

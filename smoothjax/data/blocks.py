@@ -40,6 +40,11 @@ class Dense(Node):
         rotated = self.apply(root)
         return namespace(root).einsum("ij,ij->i", rotated, rotated)
 
+    def apply_by(self, coefs: Array, ids: Array) -> Array:
+        """Each row times the row of `coefs` for its id."""
+        xp = namespace(coefs)
+        return xp.einsum("ij,ij->i", self.array, xp.take_rows(coefs, ids))
+
     def sums_by(self, values: Array, ids: Array, count: int) -> Array:
         """The sum of the rows times `values`, for each id."""
         return namespace(values).segment_sum(values[:, None] * self.array, ids, count)

@@ -132,10 +132,6 @@ class Inputs(NamedTuple):
     def _device_data(self, dtype: np.dtype) -> Data:
         shards = shards_of(self.X)
         place: Any = functools.partial(spread, shards=shards) if shards else whole
-        if is_sparse(self.X):
-            fullest = int(np.diff(self.X.indptr).max())
-            size = len(self.y) * fullest * (dtype.itemsize + 5)
-            require_room(size, f" Its fullest row has {fullest} entries.")
         X = Padded.of(self.X, dtype) if is_sparse(self.X) else Dense(place(self.X, dtype))
         y = place(self.y, dtype)
         weights = jnp.ones_like(y) if self.weights is None else place(self.weights, dtype)

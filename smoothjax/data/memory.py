@@ -18,7 +18,7 @@ def keep_heap(size: int) -> None:
     np.empty(min(size, _SCRATCH), np.uint8)
 
 
-def require_room(size: int, detail: str = "") -> None:
+def require_room(size: int) -> None:
     """Raise unless a working copy of the data, of this many bytes, is safe to make."""
     if size < _SMALL:
         return
@@ -30,6 +30,6 @@ def require_room(size: int, detail: str = "") -> None:
     if size > limit:
         raise ValueError(
             f"A working copy of the data needs {size / 1e9:,.1f} GB, and the limit here is "
-            f"{limit / 1e9:,.1f} GB.{detail} Pass a NumPy memmap or sj.Chunks, which are read "
+            f"{limit / 1e9:,.1f} GB. Pass a NumPy memmap or sj.Chunks, which are read "
             "piece by piece; or use float32, a sparse matrix, or sj.shard_rows."
         )

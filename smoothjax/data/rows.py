@@ -103,6 +103,12 @@ class Data(NamedTuple):
         """The values of all devices' rows, in order."""
         return jax.lax.all_gather(values, self.shards.axes, tiled=True) if self.shards else values
 
+    def own(self, values: Array) -> Array:
+        """This device's part of values for all rows: the inverse of `gathered`."""
+        if not self.shards:
+            return values
+        return values.reshape(self.shards.count, -1)[jax.lax.axis_index(self.shards.axes)]
+
     def top(self, priorities: Array, count: int, *values: Array) -> tuple[Array, ...]:
         """The rows of X with the highest priorities, dense; their weights; and their `values`."""
         positions, mine = self.xp.top_k(priorities, min(count, len(self.y))), None

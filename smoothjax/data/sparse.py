@@ -77,6 +77,11 @@ class Compressed(Dense):
             products[entries] += 2 * values[partners] * square[starts[entries] + columns[partners]]
         return np.bincount(rows, values * products, len(counts)).astype(root.dtype).clip(0)
 
+    def apply_by(self, coefs: Array, ids: Array) -> Array:
+        entries = self.matrix.tocoo()
+        terms = entries.data * coefs[ids[entries.row], entries.col]
+        return np.bincount(entries.row, terms, len(ids)).astype(coefs.dtype)
+
     def sums_by(self, values: Array, ids: Array, count: int) -> Array:
         entries = self._rows_times(values).tocoo()
         places = ids[entries.row].astype(np.intp) * self.shape[1] + entries.col
@@ -185,6 +190,9 @@ class Padded(Dense):
         products, places = self._pairs()
         terms = products * square.ravel().at[places].get(mode="promise_in_bounds")
         return jnp.maximum(terms.sum(axis=(1, 2)), 0)
+
+    def apply_by(self, coefs: Array, ids: Array) -> Array:
+        return (self.values * coefs[ids[:, None], self.columns]).sum(axis=1)
 
     def sums_by(self, values: Array, ids: Array, count: int) -> Array:
         zeros = jnp.zeros((count, self.width), values.dtype)

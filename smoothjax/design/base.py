@@ -12,6 +12,9 @@ from smoothjax._pytree import Node
 from smoothjax.data.blocks import Dense
 from smoothjax.data.rows import Data
 
+# Weights that sum to less than the effective rows, by more than rounding, do not count rows.
+_LEAST_COUNTS = 1.001
+
 
 class Terms(NamedTuple):
     """What a pass over the data is to collect. Each entry goes in as a value for each row."""
@@ -171,6 +174,13 @@ class Design(Node):
         square = root @ root.T if self.data.X.sparse else None
         return self.data.map(lambda X: X.squared_norms(root, square))
 
+    def apply_by(self, params: Array, ids: Array) -> Array:
+        """`apply`, where each row takes the row of `params` for its id."""
+        coefs, data = self.stored_coef(params.T).T, self.data
+        return data.sweep(lambda X, _, ids: ((), (X.apply_by(coefs, ids),)), data.weights, ids)[1][
+            0
+        ]
+
     def moments_by(self, values: Array, ids: Array, count: int) -> Array:
         """`moment` split by the rows' ids, in `count` rows."""
         sums = self.data.sum(lambda X, w, v, ids: X.sums_by(w * v, ids, count), values, ids)
@@ -208,8 +218,13 @@ def as_shares(data: Data) -> tuple[Data, Array, Array]:
     """The data with weights that sum to 1, the sum that they had, and the effective rows."""
     total = data.total(data.weights.sum())
     shares = data.weights / total  # before squaring, which could overflow
-    rows = data.xp.maximum(data.counted * total, 1 / data.total(shares @ shares))
-    return data._replace(weights=shares), total, rows  # counts that sum to less are no counts
+    rows = 1 / data.total(shares @ shares)
+    counted = data.counted & (total >= rows / _LEAST_COUNTS)
+    return (
+        data._replace(weights=shares, counted=counted),
+        total,
+        data.xp.where(counted, total, rows)[()],
+    )
 
 
 def rows_times(factors: Array, array: Array) -> Array:

@@ -12,8 +12,8 @@ from smoothjax.data.inputs import Inputs
 from smoothjax.formula.frames import Sample, sample
 from smoothjax.formula.results import Model, Results
 from smoothjax.inference.bootstrap import bootstrap
-from smoothjax.inference.cautions import InferenceWarning, cautions, is_lonely, term_cautions
-from smoothjax.inference.covariance import KINDS, diagnosed_covariance
+from smoothjax.inference.cautions import InferenceWarning, level_cautions, term_cautions
+from smoothjax.inference.covariance import KINDS, errors_of
 from smoothjax.losses.base import BaseLoss
 from smoothjax.losses.objects import Huber, Quantile
 from smoothjax.regression.rank import RowSpace, independent_fit
@@ -124,7 +124,8 @@ def _analyse(
             f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
         )
     inputs = inputs if kept.all() else inputs.only(kept)
-    covariance, diagnosis, deciding = diagnosed_covariance(fit, inputs, kind, lags)
+    errors = errors_of(fit, inputs, kind, lags)
+    enough, tied = np.atleast_1d(errors.diagnosis.enough, errors.diagnosis.tied)
 
     notes = [
         *[f"Dropped {rows.missing:,} rows with missing values."] * bool(rows.missing),
@@ -133,17 +134,15 @@ def _analyse(
         *[fit.message] * (not np.all(fit.converged)),
     ]
     levels = np.atleast_1d(getattr(loss, "quantile", np.nan))
-    for level, support, tied in zip(
-        levels, *np.atleast_1d(diagnosis.support, diagnosis.tied), strict=True
-    ):
+    for index, level in enumerate(levels):
         where = f"At level {level:g}: " if loss.shape else ""
-        notes += [where + message for message in cautions(support, tied, thin=10)]
-        if support < 1:
+        notes += [where + message for message in level_cautions(enough[index], tied[index])]
+        if not enough[index]:
             warnings.warn(notes[-1], InferenceWarning, stacklevel=3)
     terms = ["Intercept"] * intercept + list(names[kept])
-    notes += term_cautions(deciding, terms, least=2.5 / np.min(diagnosis.side))
+    notes += term_cautions(errors.lonely, terms, rows.clusters is not None)
     drawn = None
-    if vcov in _RESAMPLING and np.max(diagnosis.support) >= 1:
+    if vcov in _RESAMPLING and enough.any():
         options: Mapping[str, Any] = {
             "weights": rows.weights,
             "weight_type": weight_type,
@@ -158,9 +157,9 @@ def _analyse(
             method=_RESAMPLING[vcov],
             **options,
         ).reshape(draws, len(levels), -1)
-        failed = np.isnan(drawn[:, np.atleast_1d(diagnosis.support) >= 1]).any(axis=(1, 2))
+        failed = np.isnan(drawn[:, enough]).any(axis=(1, 2))
         notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
         drawn = drawn[~failed]
     row_space = None if null is None else RowSpace.of(rows.X, null)
-    model = Model(rows, inputs, kept, row_space, is_lonely(deciding), vcov, lags)
-    return Results(fit, model, covariance, drawn, notes)
+    model = Model(rows, inputs, kept, row_space, vcov, lags)
+    return Results(fit, model, errors, drawn, notes)

@@ -16,7 +16,8 @@ from smoothjax.formula.frames import Sample, new_rows
 from smoothjax.formula.hypotheses import restrictions
 from smoothjax.formula.plots import plot_process
 from smoothjax.formula.tables import Summary, summarise
-from smoothjax.inference.covariance import diagnosed_covariance, without
+from smoothjax.inference.carriers import Freedom
+from smoothjax.inference.covariance import Errors, errors_of, without
 from smoothjax.inference.goodness import fitted_variance, pseudo_r_squared
 from smoothjax.inference.intervals import intervals
 from smoothjax.inference.wald import WaldTest, wald
@@ -31,8 +32,6 @@ class Model(NamedTuple):
     """Which columns of `rows.X` are in `inputs.X`."""
     row_space: RowSpace | None
     """Which new rows can be predicted, if some columns were dropped."""
-    lonely: Any
-    """Which terms have no standard error."""
     vcov: str
     lags: int | None
 
@@ -51,7 +50,7 @@ class Results:
     nobs
         The number of rows used, or the sum of frequency weights.
     clusters
-        Their number, or None. Tests and intervals then use Student's t.
+        Their number, or None.
     draws
         Bootstrap draws of shape (draws, levels, terms), or None.
     notes
@@ -59,7 +58,7 @@ class Results:
     """
 
     def __init__(
-        self, fit: Fit, model: Model, covariance: Any, draws: Any, notes: list[str]
+        self, fit: Fit, model: Model, errors: Errors, draws: Any, notes: list[str]
     ) -> None:
         rows, inputs = model.rows, model.inputs
         self.fit, self.draws, self.notes, self.vcov = fit, draws, notes, model.vcov
@@ -79,9 +78,9 @@ class Results:
         self.clusters = None if rows.clusters is None else int(rows.clusters.max()) + 1
         self._model: Model | None = model._replace(rows=rows._replace(X=None))
         self._encoding, self._row_space = rows.encoding, model.row_space
-        self._kept, self._lonely = model.kept, model.lonely
+        self._kept, self._lonely, self._freedom = model.kept, errors.lonely, errors.freedom
         self._estimates = np.atleast_2d(fit.params)
-        self._covariance = covariance.reshape(len(self.levels), len(self.terms), -1)
+        self._covariance = errors.covariance.reshape(len(self.levels), len(self.terms), -1)
         if draws is not None:
             centred = (draws - draws.mean(axis=0)).swapaxes(0, 1)
             self._covariance = centred.mT @ centred / (len(draws) - 1)
@@ -101,6 +100,11 @@ class Results:
     @property
     def pvalues(self) -> Any:
         return self._by_level(self._pvalues.T, self.terms)
+
+    @property
+    def degrees_of_freedom(self) -> Any:
+        """Of each term's t statistic: about the number of rows or clusters that carry it."""
+        return self._by_level(self._degrees().T, self.terms)
 
     @property
     def fittedvalues(self) -> Any:
@@ -187,12 +191,13 @@ class Results:
         if not interval:
             return self._by_level(fitted, index)
         require_level("alpha", alpha)
-        errors = spread(
-            np.sqrt(np.stack([fitted_variance(X, c) for c in self._covariance], axis=1))
+        variances, degrees = (
+            np.array([fitted_variance(X, c) for c in self._covariance]),
+            self._degrees(X),
         )
-        table = np.dstack([fitted, errors, self._ends(fitted, errors, alpha)]).reshape(
-            len(index), -1
-        )
+        errors = spread(np.where(np.isnan(degrees), np.nan, np.sqrt(variances)).T)
+        ends = _ends(fitted, errors, spread(degrees.T), alpha)
+        table = np.dstack([fitted, errors, ends]).reshape(len(index), 4 * len(self.levels))
         names = pd.Index(["fit", "std_error", "conf_low", "conf_high"])
         many = self.fit.many_levels
         return pd.DataFrame(
@@ -227,7 +232,7 @@ class Results:
         covariance = stacked[:, used] @ self._joint[np.ix_(used, used)] @ stacked[:, used].T
         if (lonely := self._lonely & matrix.any(axis=0)).any():
             raise ValueError(f"{list(self.terms[lonely])} have no standard errors; see `notes`.")
-        return wald(estimate, covariance, self.clusters)
+        return wald(estimate, covariance, self.clusters, self._degrees().ravel()[used].min())
 
     def plot(
         self, terms: Sequence[str] | None = None, *, alpha: float = 0.05, **options: Any
@@ -251,6 +256,8 @@ class Results:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_spec" in state:  # the first stored format
             state |= {"_encoding": Encoding(state.pop("_spec")), "_row_space": None}
+            most = np.float64(np.inf if state["clusters"] is None else state["clusters"] - 1)
+            state["_freedom"] = Freedom(None, most, None)
         vars(self).update(state, terms=pd.Index(state["terms"], name="term"))
 
     def __copy__(self) -> Self:
@@ -272,7 +279,7 @@ class Results:
             return np.cov(self.draws.reshape(len(self.draws), -1).T)
         model = self._data()
         kind = model.vcov if model.vcov not in ("bootstrap", "score") else "robust"
-        return diagnosed_covariance(self.fit, model.inputs, kind, model.lags, joint=True)[0]
+        return errors_of(self.fit, model.inputs, kind, model.lags, joint=True).covariance
 
     @property
     def _errors(self) -> Any:
@@ -284,7 +291,7 @@ class Results:
 
     @property
     def _pvalues(self) -> Any:
-        return 2 * special.stdtr(self._df, -abs(self._statistics))
+        return 2 * special.stdtr(self._degrees(), -abs(self._statistics))
 
     def _intervals(self, alpha: float, kind: str = "percentile", uniform: bool = False) -> Any:
         require_choice("kind", kind, ("percentile", "pivotal", "normal"))
@@ -293,10 +300,15 @@ class Results:
             ends = intervals(
                 self._estimates, self.draws, kind=kind, coverage=1 - alpha, uniform=uniform
             )
+            # Draws take their spread as known, so widen them as t does the normal (Hesterberg).
+            widening = special.stdtrit(self._degrees(), 1 - alpha / 2) / special.ndtri(
+                1 - alpha / 2
+            )
+            ends += (widening - 1)[..., None] * (ends - self._estimates[..., None])
         elif uniform:
             raise ValueError("Uniform bands need draws; fit with vcov='score' or 'bootstrap'.")
         else:
-            ends = self._ends(self._estimates, self._errors, alpha)
+            ends = _ends(self._estimates, self._errors, self._degrees(), alpha)
         return np.where(self._lonely[:, None], np.nan, ends)
 
     def _numbers(self, alpha: float, **options: Any) -> Any:
@@ -304,9 +316,10 @@ class Results:
         ends = self._intervals(alpha, **options)
         return np.dstack([self._estimates, self._errors, self._statistics, self._pvalues, ends])
 
-    @property
-    def _df(self) -> float:
-        return np.inf if self.clusters is None else self.clusters - 1
+    def _degrees(self, X: Any = None) -> Any:
+        """Of freedom, for each level and each term, or each fitted value at X."""
+        shape = len(self.levels), len(self.terms) if X is None else X.shape[0]
+        return np.broadcast_to(self._freedom.degrees(np, X), shape)
 
     @property
     def _level_index(self) -> pd.Index:
@@ -327,6 +340,7 @@ class Results:
             return pd.DataFrame(values, index, self._level_index)
         return pd.Series(np.ravel(values), index)
 
-    def _ends(self, estimates: Any, errors: Any, alpha: float) -> Any:
-        half = special.stdtrit(self._df, 1 - alpha / 2) * errors
-        return np.stack([estimates - half, estimates + half], axis=-1)
+
+def _ends(estimates: Any, errors: Any, degrees: Any, alpha: float) -> Any:
+    half = special.stdtrit(degrees, 1 - alpha / 2) * errors
+    return np.stack([estimates - half, estimates + half], axis=-1)

@@ -10,6 +10,7 @@ import pandas as pd
 
 _COVARIANCES = {
     "robust": "robust to unequal noise",
+    "hc0": "robust to unequal noise, uncorrected",
     "iid": "iid",
     "hac": "HAC (Newey-West)",
     "nid": "nid (Hendricks-Koenker)",
@@ -75,13 +76,13 @@ def summarise(results: Any, numbers: Any, alpha: float) -> Summary:
     if results.draws is not None:
         covariance += f", {len(results.draws):,} draws"
     if results.clusters:
-        covariance = "cluster-robust" if results.vcov == "robust" else covariance
+        covariance = covariance.replace("robust to unequal noise", "cluster-robust")
         covariance += f", {results.clusters:,} clusters"
     heading = [
         f"{'Huber' if huber else 'Quantile'} regression of {results.response}",
         "; ".join([*facts, f"covariance: {covariance}"]),
     ]
-    letter, tables = "t" if results.clusters else "z", {}
+    letter, tables = "z" if np.isinf(results.degrees_of_freedom).all(axis=None) else "t", {}
     columns = ["coef", "std err", letter, f"P>|{letter}|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
     formats = ["#.5g", "#.3g", ".2f", ".3f", "#.4g", "#.4g"]
     for index, rows in enumerate(numbers):

@@ -13,10 +13,10 @@ from smoothjax._backend.progress import with_progress
 from smoothjax.data.hashing import seeds_of
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
-from smoothjax.inference.cautions import TOO_FEW, InferenceWarning, require_solved
+from smoothjax.inference.cautions import InferenceWarning, require_enough, require_solved
 from smoothjax.inference.covariance import check_fit
 from smoothjax.inference.draws import Resampler
-from smoothjax.inference.scores import Influence, as_fitted, influence
+from smoothjax.inference.scores import Examiner, FittedData, Influence
 from smoothjax.losses.base import BaseLoss
 from smoothjax.regression.estimate import EXACT_VECTORS
 from smoothjax.regression.levels import each_level, is_worth_sharing, together
@@ -86,8 +86,7 @@ def bootstrap(
         _examine, fit.loss, fit.penalty, fit.params, coarseness, intercept=fit.has_intercept
     )
     require_solved(fits.diagnosis)
-    if not is_traced(fits) and np.max(fits.diagnosis.support) < 1:
-        raise ValueError(TOO_FEW)
+    require_enough(fits.diagnosis)
     seeds = seeds_of(key, draws)
     traced = is_traced(fits, seeds)
     # Jobs of equal size share a compiled program, which Ctrl-C cannot stop part way.
@@ -119,10 +118,10 @@ def bootstrap(
 def _examine(
     data: Data, loss: BaseLoss, penalty: Any, params: Array, coarseness: float, *, intercept: bool
 ) -> Influence:
-    prepared, ridge = as_fitted(data, loss, penalty, intercept)
+    examiner = Examiner.of(FittedData.of(data, loss, penalty, intercept), loss, coarseness)
 
     def examine(single: BaseLoss, params: Array) -> Influence:
-        return influence(prepared, ridge, single, params, coarseness)
+        return examiner.examine(single, params)[0]
 
     return each_level(examine, data.xp, loss.cast(data.xp, data.y.dtype), params)
 
@@ -130,7 +129,7 @@ def _examine(
 def _draw(
     data: Data, fit: Influence, penalty: Any, seeds: Array, *, intercept: bool, way: str
 ) -> Array:
-    xp, (prepared, ridge) = data.xp, as_fitted(data, fit.loss, penalty, intercept)
+    xp, (prepared, ridge) = data.xp, FittedData.of(data, fit.loss, penalty, intercept)
     resampler = Resampler.of(prepared, ridge, fit, refits=way == "refit")
     batches = way == "score" or (way == "refit" and ridge is None and fit.loss.in_closed_form)
     limit = together(data, EXACT_VECTORS if way == "exact" else 1) if is_worth_sharing(data) else 1

@@ -1,19 +1,24 @@
-"""`covariance`: sandwich standard errors for a fit."""
+"""`covariance` and `confidence_intervals`: sandwich standard errors for a fit."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, is_traced, require_choice
-from smoothjax._backend import Array
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, require_level
+from smoothjax._backend import Array, namespace
 from smoothjax.data.inputs import Inputs
-from smoothjax.data.placement import on_host
 from smoothjax.data.rows import Data
-from smoothjax.design.base import as_shares
-from smoothjax.inference.cautions import is_lonely, require_solved, rows_per_coefficient, warn_about
-from smoothjax.inference.density import hall_sheather, powell_hessian, quotient_hessian
-from smoothjax.inference.noise import Noise
-from smoothjax.inference.scores import Diagnosis, Influence, as_fitted, influence
+from smoothjax.inference.carriers import Carriers, Freedom
+from smoothjax.inference.cautions import require_solved, warn_about
+from smoothjax.inference.classic import (
+    hall_sheather,
+    observations,
+    powell_hessian,
+    quotient_hessian,
+)
+from smoothjax.inference.noise import AtQuantile, Clustered, Identical, Noise, Serial, Unequal
+from smoothjax.inference.scores import Diagnosis, Examiner, FittedData, thinner_side
 from smoothjax.losses.base import BaseLoss
 from smoothjax.losses.objects import Quantile
 from smoothjax.penalties.objects import Penalty
@@ -21,7 +26,18 @@ from smoothjax.regression.fit import fit_inputs
 from smoothjax.regression.levels import each_level
 from smoothjax.regression.result import Fit
 
-KINDS = ("robust", "iid", "hac", "nid", "ker")
+KINDS = ("robust", "hc0", "iid", "hac", "nid", "ker")
+_POOLING = ("iid", "nid", "ker")  # they borrow from other rows, so that even one row has an error
+_FEWEST_CLUSTER_SLOTS = 64  # JAX rounds their number up, so that similar data share a program
+
+
+class Errors(NamedTuple):
+    covariance: Any
+    """With numbers even for the `lonely` params, which some combinations of them need."""
+    diagnosis: Diagnosis
+    freedom: Freedom
+    lonely: Any
+    """Which params have no standard error."""
 
 
 def covariance(
@@ -46,21 +62,23 @@ def covariance(
         As they were given to `fit`. Data that the fit does not solve raise `ValueError`, or give
         NaN under jit.
     kind
-        "robust" allows noise that differs from row to row, and "iid" does not. "hac" also allows
-        correlation between rows that are near in order (Newey and West). For quantiles, "nid" and
-        "ker" are the estimates of those names in R's quantreg.
+        "robust" allows noise that differs from row to row, and corrects for leverage as the
+        jackknife does; "hc0" is the same uncorrected. "iid" takes all noise to be alike. "hac"
+        allows correlation between rows that are near in order (Newey and West). For quantiles,
+        "nid" and "ker" are the estimates of those names in R's quantreg.
     clusters
-        A label of any type for each row; rows with one label may be correlated. With G clusters,
-        use Student's t with G - 1 degrees of freedom.
+        A label of any type for each row; rows with one label may be correlated.
     lags
-        For "hac". By default 4 (n / 100)^(2/9), rounded down.
+        For "hac". By default they are chosen from the data.
     joint
         For k levels, whether to include the covariances between them.
 
     Returns
     -------
     Shape (m, m) for m params. For k levels (k, m, m), or if `joint` (k m, k m), in the order of
-    `fit.params.ravel()`. A coefficient that one or two rows decide has NaN, with a warning.
+    `fit.params.ravel()`. A coefficient that one or two rows decide, or one cluster, has NaN, with
+    a warning. Use `confidence_intervals` for intervals: they widen where few rows or clusters
+    carry a coefficient.
 
     Examples
     --------
@@ -70,9 +88,50 @@ def covariance(
     [[0.01]]
     """
     inputs = Inputs.of(X, y, weights, weight_type, clusters)
-    matrix, diagnosis, rows = diagnosed_covariance(fit, inputs, kind, lags, joint)
-    warn_about(diagnosis, rows)
-    return without(matrix, is_lonely(rows))
+    errors = _reported(fit, inputs, kind, lags, joint)
+    return without(errors.covariance, errors.lonely)
+
+
+def confidence_intervals(
+    fit: Fit,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    coverage: float = 0.95,
+    kind: str = "robust",
+    weights: ArrayLike | None = None,
+    weight_type: str = "sampling",
+    clusters: ArrayLike | None = None,
+    lags: int | None = None,
+) -> Any:
+    """Intervals for `fit.params`: the errors of `covariance` times a quantile of Student's t.
+
+    Each coefficient has its own degrees of freedom, from the rows or clusters that carry it. The
+    other arguments are those of `covariance`.
+
+    Returns
+    -------
+    The shape of `fit.params` and one more axis, last, with the lower and the upper end.
+
+    Examples
+    --------
+    >>> X, y = np.empty((5, 0)), [1.0, 2, 3, 4, 5]
+    >>> print(sj.confidence_intervals(sj.fit(X, y, sj.Squared()), X, y, kind="iid").round(2))
+    [[1.04 4.96]]
+    """
+    require_level("coverage", coverage)
+    errors = _reported(fit, Inputs.of(X, y, weights, weight_type, clusters), kind, lags, False)
+    xp, matrix = namespace(errors.covariance), errors.covariance
+    with direct_call(None if is_traced(matrix) else matrix.dtype):
+        critical = xp.student_quantile(errors.freedom.degrees(xp), (1 + coverage) / 2)
+        half = critical * xp.sqrt(xp.diagonal(matrix, axis1=-2, axis2=-1))
+        return xp.stack([fit.params - half, fit.params + half], axis=-1).astype(matrix.dtype)
+
+
+def _reported(fit: Fit, inputs: Inputs, kind: str, lags: int | None, joint: bool) -> Errors:
+    errors = errors_of(fit, inputs, kind, lags, joint)
+    warn_about(errors.diagnosis, errors.lonely, inputs.clusters is not None)
+    return errors
 
 
 def without(matrix: Any, unknown: Any) -> Any:
@@ -82,22 +141,25 @@ def without(matrix: Any, unknown: Any) -> Any:
     return xp.where(xp.broadcast_to(unknown[:, None] | unknown[None], matrix.shape), xp.nan, matrix)
 
 
-def diagnosed_covariance(
+def errors_of(
     fit: Fit, inputs: Inputs, kind: str, lags: int | None = None, joint: bool = False
-) -> tuple[Any, Diagnosis, Any]:
-    """Also each coefficient's `rows_per_coefficient`."""
+) -> Errors:
     coarseness, noise = check_fit(fit, inputs), _noise(fit, inputs, kind, lags)
     nearby = _nearby_fits(fit, inputs) if kind == "nid" else None
-    options: Any = {
-        "intercept": fit.has_intercept,
-        "noise": noise,
-        "joint": bool(joint and fit.loss.shape),
-    }
-    matrix, diagnosis, rows = inputs.run(
-        _covariance, fit.loss, fit.penalty, fit.params, nearby, coarseness, **options
+    errors = inputs.run(
+        _errors,
+        fit.loss,
+        fit.penalty,
+        fit.params,
+        nearby,
+        coarseness,
+        intercept=fit.has_intercept,
+        kind=kind,
+        noise=noise,
+        joint=bool(joint and fit.loss.shape),
     )
-    require_solved(diagnosis)
-    return matrix, diagnosis, rows
+    require_solved(errors.diagnosis)
+    return errors
 
 
 def check_fit(fit: Fit, inputs: Inputs) -> float:
@@ -125,18 +187,15 @@ def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
     if lags is not None and (kind != "hac" or not 0 <= lags < len(inputs.y)):
         raise ValueError(f"lags goes with kind='hac', and is from 0 to n - 1, but got {lags}.")
     if inputs.clusters is not None:
-        if kind != "robust":
-            raise ValueError(f"clusters go with kind='robust', not {kind!r}.")
-        count = len(inputs.y) if is_traced(inputs.clusters) else int(inputs.clusters.max()) + 1
-        return Noise(kind, clusters=max(64, 1 << (count - 1).bit_length()))
-    if kind == "hac" and lags is None:
-        known = inputs.weights is not None and not is_traced(inputs.weights)
-        lags = int(
-            4
-            * ((np.count_nonzero(on_host(inputs.weights)) if known else len(inputs.y)) / 100)
-            ** (2 / 9)
-        )
-    return Noise(kind, lags or 0)
+        if kind not in ("robust", "hc0"):
+            raise ValueError(f"clusters go with kind='robust' or 'hc0', not {kind!r}.")
+        room = len(inputs.y) if is_traced(inputs.clusters) else int(inputs.clusters.max()) + 1
+        if not inputs.on_host:
+            room = max(_FEWEST_CLUSTER_SLOTS, 1 << (room - 1).bit_length())
+        return Clustered(kind == "robust", room)
+    if kind in ("robust", "hc0"):
+        return Unequal(kind == "robust")
+    return Serial(lags) if kind == "hac" else Identical() if kind == "iid" else AtQuantile()
 
 
 def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
@@ -149,11 +208,17 @@ def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:
 def _nearby_levels(data: Data, loss: BaseLoss) -> Array:
     xp = data.xp
     level = xp.broadcast_to(xp.asarray(loss.quantile_level, data.y.dtype), loss.shape)
-    half = hall_sheather(xp, level, as_shares(data)[2])
+    half = hall_sheather(xp, level, observations(data))
     return xp.stack([level - half, level + half], axis=-1).ravel()
 
 
-def _covariance(
+class _Level(NamedTuple):
+    bread: Array
+    scores: Any
+    jumps: Array
+
+
+def _errors(
     data: Data,
     loss: BaseLoss,
     penalty: Penalty | None,
@@ -162,39 +227,71 @@ def _covariance(
     coarseness: float,
     *,
     intercept: bool,
+    kind: str,
     noise: Noise,
     joint: bool,
-) -> tuple[Array, Diagnosis, Array]:
-    xp, (prepared, ridge) = data.xp, as_fitted(data, loss, penalty, intercept)
-    design = prepared.design
+) -> Errors:
+    xp, loss = data.xp, loss.cast(data.xp, data.y.dtype)
+    examiner = Examiner.of(
+        FittedData.of(data, loss, penalty, intercept), loss, coarseness, kind == "iid"
+    )
+    between = functools.partial(_between, examiner.prepared.design, noise)
 
-    def examine(single: BaseLoss, coefficients: Array, nearby: Any) -> Influence:
-        fit = influence(prepared, ridge, single, coefficients, coarseness, noise.kind == "iid")
-        if noise.kind == "ker":
-            hessian = powell_hessian(design, single, fit.params)
-        elif noise.kind == "nid":
-            hessian = quotient_hessian(prepared, single, *nearby)
-        else:
-            return fit
-        return fit._replace(
-            inverse_hessian=xp.inverse(hessian), inflation=xp.ones_like(fit.inflation)
+    def examine(single: BaseLoss, coefficients: Array, nearby: Any) -> Any:
+        level, *rest = _level(examiner, kind, noise, single, coefficients, nearby)
+        return level if joint else between(level, level), *rest
+
+    found, diagnosis, most = each_level(examine, xp, loss, coefficients, nearby)
+    if joint:
+        blocks = xp.map(
+            lambda a: xp.map(lambda b: between(a, b), found, 1, None), found, 1, "levels"
         )
+        found = blocks.swapaxes(1, 2).reshape(coefficients.size, -1)
+    freedom = _freedom(data, examiner, loss, most, kind, noise, penalty is not None)
+    lonely = xp.zeros(coefficients.shape[-1], bool)
+    if freedom.carriers is not None:
+        lonely = xp.isnan(freedom.carriers.rows)
+    return Errors(found, diagnosis, freedom, lonely)
 
-    def between(a: Influence, b: Influence) -> Array:
-        left = a.bread(prepared)
-        matrix = left @ noise.between(design, a, b) @ (left if a is b else b.bread(prepared)).T
-        # With a dummy for each cluster, some variances are 0 but for rounding.
-        own = xp.eye(len(matrix), dtype=bool) & (a.params == b.params).all()
-        return xp.where(own, xp.maximum(matrix, 0), matrix).astype(design.dtype)
 
-    fits = each_level(examine, xp, loss.cast(xp, design.dtype), coefficients, nearby)
-    if not loss.shape:
-        matrix = between(fits, fits)
-    elif not joint:
-        matrix = xp.map(lambda a: between(a, a), fits, 1, "levels")
-    else:
-        blocks = xp.map(lambda a: xp.map(lambda b: between(a, b), fits, 1, None), fits, 1, "levels")
-        matrix = blocks.swapaxes(1, 2).reshape(coefficients.size, -1)
-    pooled = noise.kind not in ("robust", "hac") or penalty is not None
-    rows = xp.full_like(prepared.guess, xp.inf) if pooled else rows_per_coefficient(design)
-    return matrix, fits.diagnosis, rows
+def _level(
+    examiner: Examiner, kind: str, noise: Noise, loss: BaseLoss, coefficients: Array, nearby: Any
+) -> tuple[_Level, Diagnosis, Array]:
+    """With the degrees of freedom that the noise allows."""
+    prepared, design = examiner.prepared, examiner.prepared.design
+    fit, rows = examiner.examine(loss, coefficients)
+    if kind == "ker":
+        fit = fit.with_hessian(powell_hessian(design, loss, fit.params))
+    elif kind == "nid":
+        fit = fit.with_hessian(quotient_hessian(prepared, loss, *nearby))
+    scores, freedom = noise.scores(design, examiner.leverage, fit, rows)
+    return _Level(fit.bread(design), scores, design.changes(fit.jumps)), fit.diagnosis, freedom
+
+
+def _between(design: Any, noise: Noise, a: _Level, b: _Level) -> Array:
+    sandwich = a.bread @ noise.between(design, a.scores, b.scores) @ b.bread.T
+    xp = design.xp
+    matrix = (sandwich + a.jumps @ b.jumps.T).astype(design.dtype)
+    # Some variances are 0 but for rounding, as that of a cluster's own dummy is.
+    own = xp.eye(len(matrix), dtype=bool) & (a.bread == b.bread).all()
+    return xp.where(own, xp.maximum(matrix, 0), matrix)
+
+
+def _freedom(
+    data: Data,
+    examiner: Examiner,
+    loss: BaseLoss,
+    most: Array,
+    kind: str,
+    noise: Noise,
+    ridge: bool,
+) -> Freedom:
+    """For each level, there are no more degrees than `most`."""
+    design, xp = examiner.prepared.design, data.xp
+    most = xp.minimum(most, xp.maximum(observations(data) - (1 if ridge else design.size), 1))
+    if ridge or kind in _POOLING:
+        return Freedom(None, most, None)
+    side = xp.broadcast_to(thinner_side(xp, loss), loss.shape).astype(design.dtype)
+    room = noise.room if isinstance(noise, Clustered) else 0
+    carriers = Carriers.of(design, examiner.leverage, side.min(), room)
+    return Freedom(carriers, most, None if kind == "hc0" else side)

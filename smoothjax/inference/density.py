@@ -1,112 +1,149 @@
-"""The Hessian of a loss with a kink, an estimate of the density of the noise at the fit."""
+"""The Hessian of a loss with a kink, an estimate of the density of the noise at the fit.
+
+It is found by induced smoothing (Brown and Wang): each row is seen through a Gaussian window about
+as wide as the error of its own fitted value. A quiet part of the data then has a narrow window, and
+a noisy part a wide one. The constants were set by the coverage benchmark.
+"""
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from smoothjax._backend import Array
 from smoothjax.design.base import Design
-from smoothjax.design.prepare import PreparedData
-from smoothjax.losses.base import BaseLoss
-from smoothjax.smoothing.kernels import get_kernel
+from smoothjax.inference.leverage import Leverage, noise_shares
 
-# A window's variance is this share of that of the fitted value. Past this many rows for each
-# coefficient it widens against that, at Hall and Sheather's rate. Measured coverage set both.
-_WINDOW_SHARE, _FEW_ROWS = 0.6, 8
+# Past this many rows for each coefficient, a window widens at Hall and Sheather's rate.
+_FEW_ROWS = 24
+# The density in a tail is convex, so a window looks outward: by this share of the distance that
+# would cancel the bias for an exponential tail, up to this share of its width.
+_OUTWARD, _MOST_OUTWARD = 0.6, 0.3
+# The inverse of a sum of few terms is too large. This share of that is undone, up to this leverage.
+_DEBIAS, _MOST_DEBIASED = 0.5, 0.5
+# A heap holds the fit only if its dual is half this many deviations inside its range.
+_HEAP_DOUBT, _LEAST_BALANCE = 6, 0.01
+_EDGE = 4.5  # deviations, beyond which a window is taken to be empty
 # A direction whose windows hold no row keeps this share of its curvature, and so gets wider ones.
 _KEPT_SHARE = 1e-3
 # The windows have settled once no curvature changes by more than a tenth.
 _SETTLED, _MAX_ROUNDS = 0.1, 25
-# The interquartile range of a normal, to quantreg's digits.
-_NORMAL_QUARTILES = 1.34
 
 
-def noise_shares(design: Design) -> Array:
-    """A row's squared slope, times this and its weight, adds to the variance of the gradient."""
-    return design.xp.where(design.data.counted, 1 / design.total_weight, design.data.weights)
+class Kink(NamedTuple):
+    """A loss as it looks from afar, and each row's place on it."""
+
+    residuals: Array
+    slopes: Array
+    """As a function of the residual, like `left` and `right`."""
+    left: Any
+    right: Any
+    on_fit: Array
+    """Whether the row is at a sharp kink, where its slope is a dual value."""
+    width: Array
+    curvatures: Array
+    """The loss's own, which serve where its `width` is well over the error of the fit."""
+    level: Any
+    """0.5 for a loss that estimates no quantile."""
+    variance: Array
+    """Of the slopes."""
 
 
-class InducedWindows(NamedTuple):
-    """Induced smoothing: each row's window is about as wide as the error of its own fitted value.
+class Windows(NamedTuple):
+    """One round's estimate."""
 
-    A quiet part of the data then has a narrow window, and a noisy part a wide one.
-    """
+    hessian: Array
+    root: Array
+    """Times its transpose, the inverse of the Hessian."""
+    curvatures: Array
+    leverages: Array
+    """Of the rows that use their own curvature, as the others are seen without their own pull."""
+    tied: Array
+    """Whether windows have shrunk to nothing, round a heap of rows on the fit."""
+    moving: Array
+    rounds: Array
 
-    prepared: PreparedData
-    loss: BaseLoss
-    params: Array
+
+class InducedSmoothing(NamedTuple):
+    design: Design
+    leverage: Leverage
+    kink: Kink
     hessian: Callable[[Array], Array]
     """From each row's curvature."""
-    slope_variance: Any
-    support: Array
-    rounding: Array
+    floor: Array
+    """The narrowest window."""
+    least: Array
+    """The same for each row, as a lattice needs."""
 
-    def settle(self) -> tuple[Array, Array]:
-        """The inverse Hessian that agrees with the windows it implies, and whether ties show."""
-        design, xp, loss = self.prepared.design, self.prepared.design.xp, self.loss
-        y, fitted = design.data.y, design.apply(self.params)
-        shares, identity = noise_shares(design), xp.identity_like(self.params)
-        noise = design.gram(shares)
-        noise += design.eps**0.75 * noise.trace() * identity  # a ridge's columns may be collinear
-        widening = _WINDOW_SHARE * xp.maximum(self.support / _FEW_ROWS, 1) ** (1 / 3)
-        noise_root = xp.sqrt(widening * self.slope_variance) * noise @ xp.inverse_root(noise)
-        floor = xp.maximum(self.rounding, design.eps**0.4 * self.prepared.scale)
-        least = xp.maximum(loss.width * loss.reach, floor)
-        pulls, on_fit = shares * loss.derivatives(fitted, y).slope, abs(y - fitted) <= floor
+    def settle(self, spread: Array) -> Windows:
+        """The Hessian that agrees with the windows it implies. Residuals have this `spread`."""
+        design, xp, kink = self.design, self.design.xp, self.kink
+        support = xp.minimum(kink.level, 1 - kink.level) / self.leverage.variances
+        widening = xp.cbrt(xp.maximum(support / _FEW_ROWS, 1))
+        # An error of the fitted value is this times the row's squared length in the Hessian.
+        unit = xp.sqrt(widening * kink.variance * self.leverage.variances) / self.leverage.lengths
+        outward = xp.minimum(_OUTWARD * xp.sqrt(widening / support), _MOST_OUTWARD)
+        outward, shares = (2 * kink.level - 1) * outward, noise_shares(design)
 
-        def update(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            old, root, _, _, rounds = state
-            inverse = root @ root.T
-            windows = xp.maximum(xp.sqrt(design.leverages(inverse @ noise_root)), least)
-            # The fit leans towards each row. Leaving that out removes a false peak at 0.
-            lean = (pulls * design.leverages(root)).clip(-windows, windows)
-            curvatures = (
-                loss.with_width(windows / loss.reach).derivatives(fitted + lean, y).curvature
-            )
-            new = self.hessian(curvatures) + _KEPT_SHARE * old
-            change = abs(xp.log(abs((new * inverse).sum(axis=1)))).max()
-            (tied,) = design.data.weighted_sums((on_fit & (windows <= floor)).astype(design.dtype))
-            return new, xp.inverse_root(new), tied > 0, change > _SETTLED, rounds + 1
+        def through_windows(lengths: Array) -> tuple[Array, Array, Array]:
+            return self._curvatures(unit * lengths, shares * lengths, outward)
 
-        first = xp.sqrt(self.slope_variance) / self.prepared.scale
-        start = (
-            first * identity,
-            identity / xp.sqrt(first),
-            xp.bool_(False),
-            xp.bool_(True),
-            xp.int32(0),
+        def update(old: Windows, lengths: Array) -> Windows:
+            curvatures, leverages, tied = through_windows(lengths)
+            new = self.hessian(curvatures)
+            inverse = old.root @ old.root.T
+            moving = abs(xp.log(abs((new * inverse).sum(axis=1)))).max() > _SETTLED
+            new += moving * _KEPT_SHARE * old.hessian
+            root = xp.inverse_root(new)
+            return Windows(new, root, curvatures, leverages, tied, moving, old.rounds + 1)
+
+        def step(old: Windows) -> Windows:
+            lengths = self.leverage.lengths / pooled
+            lengths = xp.when(old.rounds > 0, lambda: design.leverages(old.root), lengths)
+            return update(old, lengths)
+
+        # A first round that pools all rows costs no pass over X.
+        guess = xp.sqrt(kink.variance) / spread
+        curvatures, leverages, tied = through_windows(self.leverage.lengths / guess)
+        pooled = design.data.weighted_sums(curvatures)[0] + _KEPT_SHARE * guess
+        identity = xp.eye(design.size, dtype=design.dtype)
+        matrices = pooled * identity, identity / xp.sqrt(pooled)
+        start = Windows(*matrices, curvatures, leverages, tied, xp.bool_(True), xp.int32(0))
+        return xp.while_loop(
+            lambda old: (old.moving | (old.rounds < 2)) & (old.rounds < _MAX_ROUNDS), step, start
         )
-        _, root, tied, _, _ = xp.while_loop(lambda s: s[3] & (s[4] < _MAX_ROUNDS), update, start)
-        return root @ root.T, tied
 
+    def _curvatures(self, errors: Array, gives: Array, outward: Array) -> tuple[Array, ...]:
+        """With the leverages and `tied`. A slope moves its row's fit by `gives` times it."""
+        xp, kink = self.design.xp, self.kink
+        sharpness = 1 / xp.maximum(errors, xp.maximum(self.least, kink.width))
+        # The fit leans towards each row. Leaving that out removes a false peak at 0.
+        lean = (kink.slopes * gives * sharpness).clip(-1, 1)
+        z = (kink.residuals * sharpness + lean - outward).clip(-_EDGE, _EDGE)
+        seen = xp.exp(-0.5 * z * z) * (abs(z) < _EDGE)
+        jump = kink.right - kink.left
+        heaped = kink.on_fit & (self.least <= self.floor)
+        induced = self._balance(z, seen, heaped) / math.sqrt(2 * math.pi) * jump * seen * sharpness
+        centrality = 4 * kink.level * (1 - kink.level)
+        induced *= 1 + _DEBIAS * centrality * xp.minimum(induced * gives, _MOST_DEBIASED)
+        own = (kink.width / xp.maximum(errors, self.least) - 1).clip(0, 1)
+        curved = own * kink.curvatures
+        tied = self.design.data.total((heaped & (errors <= self.floor)).sum()) > 0
+        return curved + (1 - own) * induced, curved * gives, tied
 
-def hall_sheather(xp: Any, level: Array, rows: Array) -> Array:
-    """The half-width, in probability, that R's quantreg uses to estimate a density."""
-    z, critical = xp.normal_quantile(level), NormalDist().inv_cdf(0.975)
-    density_square = xp.exp(-(z**2)) / (2 * math.pi)
-    width = (critical**2 * 1.5 * density_square / (2 * z**2 + 1) / rows) ** (1 / 3)
-    halvings = xp.maximum(xp.ceil(xp.log2(width / xp.minimum(level, 1 - level))), 0)
-    return width / 2**halvings
+    def _balance(self, z: Array, seen: Array, heaped: Array) -> Array:
+        """An error is inverse to the density, so take the harmonic mean of that on the two sides.
 
-
-def powell_hessian(design: Design, loss: BaseLoss, params: Array) -> Array:
-    """By Powell's kernel, with the one bandwidth of quantreg's `ker`."""
-    xp, data, level, fitted = design.xp, design.data, loss.quantile_level, design.apply(params)
-    residuals = data.gathered(xp.where(data.weights > 0, data.y - fitted, xp.nan))
-    low, high = xp.nanquantile(residuals, xp.array([0.25, 0.75], design.dtype))
-    spread = xp.minimum(xp.nanstd(residuals, ddof=1), (high - low) / _NORMAL_QUARTILES)
-    half = hall_sheather(xp, level, design.effective_rows)
-    width = spread * (xp.normal_quantile(level + half) - xp.normal_quantile(level - half))
-    smooth = loss.replace(bandwidth=width, kernel=get_kernel("gaussian"))
-    return design.gram(smooth.derivatives(fitted, data.y).curvature)
-
-
-def quotient_hessian(prepared: PreparedData, loss: BaseLoss, lower: Array, upper: Array) -> Array:
-    """From exact fits at two nearby levels, as in quantreg's `nid`."""
-    design, xp = prepared.design, prepared.design.xp
-    left, right = loss.slopes_at(design.data.y)
-    half = hall_sheather(xp, loss.quantile_level, design.effective_rows)
-    rise = design.apply(design.params(upper) - design.params(lower))
-    rises = rise > math.sqrt(design.eps) * prepared.scale
-    return design.gram(rises * (right - left) * 2 * half / xp.where(rises, rise, 1))
+        Its duals split a heap on the fit between the sides. Noise could split it less evenly.
+        """
+        design, xp, kink = self.design, self.design.xp, self.kink
+        sides, on_fit = (2 * z).clip(-1, 1), seen * heaped
+        duals = (2 * kink.slopes - kink.left - kink.right) / (kink.right - kink.left)
+        mass, excess, heap, by_duals = design.data.weighted_sums(
+            seen, seen * sides, on_fit, on_fit * (duals - sides)
+        )
+        basis = design.size / design.effective_rows  # the share that any exact fit passes through
+        doubt = _HEAP_DOUBT * xp.sqrt(kink.level * (1 - kink.level) * basis)
+        mass += design.eps
+        excess = abs(excess + by_duals * heap / (heap + basis / 2))
+        excess += doubt * xp.maximum(heap - 2 * basis, 0) / mass
+        return xp.maximum(1 - (excess / mass) ** 2, _LEAST_BALANCE)

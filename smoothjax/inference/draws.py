@@ -8,7 +8,8 @@ from smoothjax._backend import Array
 from smoothjax.data.hashing import scrambled, uniforms
 from smoothjax.design.base import rows_times
 from smoothjax.design.prepare import PreparedData
-from smoothjax.inference.scores import Influence
+from smoothjax.inference.leverage import repeats
+from smoothjax.inference.scores import Influence, slopes_of, thinner_side
 from smoothjax.penalties.composite import Composite
 from smoothjax.regression.solve import DEFAULT_STEPS
 from smoothjax.regression.ties import rounded
@@ -54,9 +55,9 @@ class Resampler(NamedTuple):
         cls, prepared: PreparedData, ridge: Composite | None, fit: Influence, refits: bool
     ) -> "Resampler":
         design, xp, data = prepared.design, prepared.design.xp, prepared.design.data
-        local, origin, repeats = design, 0 * fit.params, xp.ones_like(data.y)
+        local, origin, counts = design, 0 * fit.params, xp.ones_like(data.y)
         if data.clusters is None:  # w repeats of a row average their own w multipliers
-            repeats = xp.maximum(data.counted * data.weights * design.total_weight, 1)
+            counts = xp.maximum(repeats(design), 1)
         dense = data.X.in_memory and not data.X.sparse
         if refits and dense and ridge is None and not fit.loss.takes_labels:
             # Measured from the fit, float32 is ample, and twice as quick.
@@ -66,7 +67,7 @@ class Resampler(NamedTuple):
                 (design.replace(data=None), residuals, data.weights),
             )
             local = frame.replace(data=data).storing(design.rows("float32"), y, weights)
-        slopes, spread = fit.slopes(design), 1 / (_CUBE_DEVIATION * xp.sqrt(repeats))
+        slopes, spread = slopes_of(design, fit), 1 / (_CUBE_DEVIATION * xp.sqrt(counts))
         return cls(
             prepared,
             ridge,
@@ -81,8 +82,10 @@ class Resampler(NamedTuple):
     def by_score(self, seed: Array) -> Array:
         """One Newton step from the fit."""
         design, changes = self.prepared.design, self._changes(seed)
-        move = self.fit.bread(self.prepared) @ self._gradient(changes)
-        return design.xp.for_batch(design.coefficients(self.fit.params), seed[0]) - move
+        xp, move = design.xp, self.fit.bread(design) @ self._gradient(changes)
+        signs = 2 * (seed % 2).astype(design.dtype) - 1  # a jump is as likely up as down
+        move += design.changes(self.fit.jumps) @ signs
+        return xp.for_batch(design.coefficients(self.fit.params), seed[0]) - move
 
     def by_refit(self, seed: Array) -> Array:
         design = self.prepared.design
@@ -117,7 +120,8 @@ class Resampler(NamedTuple):
         zero, inverse = xp.zeros_like(changes[0]), fit.inverse_hessian.astype(design.dtype)
         curvature = xp.inverse(inverse).trace() / design.size
         # About how far a draw moves the fitted values. A far narrower loss is approached in stages.
-        move = (0.5 / curvature / xp.sqrt(2 * fit.diagnosis.support)).astype(design.dtype)
+        support = thinner_side(xp, fit.loss) * design.effective_rows / design.size
+        move = (0.5 / curvature / xp.sqrt(2 * support)).astype(design.dtype)
         loss, rule = fit.loss.cast(xp, design.dtype), None
         loss = loss.replace(**{name: zero + x for name, x in loss.numbers().items()})
         if loss.piecewise_linear:

@@ -1,6 +1,5 @@
 """`sandwich`: standard errors and excess risk for any smooth loss over any pytree."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,9 +21,10 @@ from smoothjax._arrays import (
 )
 from smoothjax._backend.programs import program
 from smoothjax._pytree import Node, as_pytree
-from smoothjax.data.containers import cluster_codes
+from smoothjax.data.containers import cluster_codes, require_same_order
 from smoothjax.inference.noise import small_sample_factor
 from smoothjax.inference.wald import WaldTest, wald
+from smoothjax.losses.residuals import require_resolved
 
 MAX_PARAMETERS = 5000
 
@@ -89,6 +89,8 @@ def sandwich(
     >>> print(result.standard_errors, result.excess_risk)
     1.0 0.5
     """
+    named = {f"data{jax.tree_util.keystr(path)}": x for path, x in jax.tree.leaves_with_path(data)}
+    require_same_order(**named, weights=weights, clusters=clusters)
     params, data = jax.tree.map(as_array, (params, data))
     lengths = {
         np.shape(leaf)[:1]
@@ -106,9 +108,11 @@ def sandwich(
     data, weights, codes = unsharded((data, weights, codes))
     params = jax.tree.map(lambda leaf: 1.0 * leaf, params)
     loss = as_pytree(example_loss, params, jax.tree.map(lambda leaf: leaf[0], data))
-    compute = functools.partial(
-        program(_sandwich, "count"), params, data, weights, codes, loss, count=count
-    )
+
+    def compute() -> Sandwich:
+        require_resolved("data", data)
+        return program(_sandwich, "count")(params, data, weights, codes, loss, count=count)
+
     result = compute() if is_traced(weights, codes) else run_like((params, data, loss), compute)
     if not is_traced(result) and not np.isfinite(result.covariance).all():
         raise ValueError(

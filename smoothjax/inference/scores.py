@@ -4,25 +4,32 @@ from typing import Any, NamedTuple
 
 import jax
 
-from smoothjax._backend import Array
+from smoothjax._backend import Array, namespace
 from smoothjax.data.rows import Data
 from smoothjax.design.base import Design
+from smoothjax.design.bulk import bulk_of
 from smoothjax.design.prepare import PreparedData, prepare, prepare_penalised
 from smoothjax.design.standardized import in_standard_units
-from smoothjax.inference.density import InducedWindows
+from smoothjax.inference.density import InducedSmoothing, Kink
+from smoothjax.inference.lattice import Lattice, lattice_steps
+from smoothjax.inference.leverage import Leverage, noise_shares
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.composite import Composite
 from smoothjax.penalties.objects import Penalty
 from smoothjax.regression.solve import NARROWEST_SHARE
-from smoothjax.solvers.objective import Objective
+from smoothjax.solvers.objective import Objective, Point
 from smoothjax.status import RUNNING
 
 # A stored fit is within this many roundings of its minimiser, and this many narrowest widths.
 _ROUNDINGS, _NARROWEST_WIDTHS = 2000, 20
 # A fit solves its data if it is within this many standard errors of their minimiser.
 _SOLVED = 0.05
-# Measured: this brings 95% intervals to 95% in tails, and adds 2% at n / p = 300.
-_INFLATION = 0.3
+# With this many rows on the thinner side, some coefficients have errors however many there are.
+_ENOUGH_ROWS = 30
+# Ties hold a coefficient in place if it is known to within this many of the narrowest windows.
+_HELD = 40
+# Heaps that are more than this many spreads of the residuals apart come from X, not from rounding.
+_WIDEST_STEP = 10
 
 
 class Diagnosis(NamedTuple):
@@ -30,103 +37,206 @@ class Diagnosis(NamedTuple):
 
     solves: Array
     """Whether the fit minimises its loss on these data."""
-    support: Array
-    """Rows for each coefficient; for a quantile, only those on its thinner side count."""
-    side: Any
-    """The share of rows that count."""
+    enough: Array
+    """Whether enough rows lie on either side of the fit."""
     tied: Any
-    """Whether the fit passes through a heap of equal values."""
+    """Whether the fit is held by a heap of equal values, with no other heap beside it."""
 
     @property
     def usable(self) -> Array:
-        return self.solves & (self.support >= 1)
+        return self.solves & self.enough
 
 
 class Influence(NamedTuple):
-    """A fit at one level, in the design's basis."""
+    """A fit at one level, in the design's basis. It holds nothing for each row."""
 
     loss: BaseLoss
     params: Array
-    inverse_hessian: Array
-    """Of the mean loss and any ridge."""
+    rounding: Array
+    """A residual within this is 0."""
     pull: Array
-    """The gradient of that ridge, which the rows' mean gradient balances."""
-    inflation: Array
-    """The factor on standard errors that allows for the noise in the Hessian."""
+    """The gradient of any ridge, which the rows' mean gradient balances."""
+    inverse_hessian: Array
+    """Of the mean loss and that ridge."""
+    jumps: Array
+    """Two columns, each an error of the params that a lattice in y adds."""
+    held_below: Array
+    """A coefficient whose inverse Hessian is less than this is held in place by ties."""
     diagnosis: Diagnosis
 
-    def slopes(self, design: Design) -> Array:
-        return self.loss.derivatives(design.apply(self.params), design.data.y).slope
+    def with_hessian(self, hessian: Array) -> "Influence":
+        """With another estimate of it, which takes no account of ties."""
+        xp = namespace(hessian)
+        return self._replace(
+            inverse_hessian=xp.inverse(hessian),
+            jumps=0 * self.jumps,
+            held_below=0 * self.held_below,
+            diagnosis=self.diagnosis._replace(tied=xp.bool_(False)),
+        )
 
-    def bread(self, prepared: PreparedData) -> Array:
+    def bread(self, design: Design) -> Array:
         """Maps noise in the mean gradient to errors in the caller's coefficients."""
-        design, xp, diagnosis = prepared.design, prepared.design.xp, self.diagnosis
-        matrix = self.inflation * design.changes(self.inverse_hessian)
-        # Ties hold a coefficient in place if its windows have shrunk to about their floor.
-        reach = abs(design.changes(xp.eye(design.size, dtype=design.dtype))).max(axis=1)
-        least = design.eps**0.3 * prepared.scale * reach * xp.sqrt(diagnosis.support)
-        held = diagnosis.tied & (abs(matrix).max(axis=1) < least)
-        return xp.where(diagnosis.usable, xp.where(held[:, None], 0, matrix), xp.nan)
+        xp, matrix = design.xp, design.changes(self.inverse_hessian)
+        reach = abs(design.changes(xp.identity_like(self.params))).max(axis=1)
+        held = abs(matrix).max(axis=1) < self.held_below * reach
+        return xp.where(self.diagnosis.usable, xp.where(held[:, None], 0, matrix), xp.nan)
 
 
-def as_fitted(
-    data: Data, loss: BaseLoss, penalty: Penalty | None, intercept: bool
-) -> tuple[PreparedData, Composite | None]:
-    """The design that the fit used, and its ridge."""
-    if penalty is None:
-        prepared = prepare(data, loss, intercept)
-        return prepared._replace(design=prepared.design.in_memory()), None
-    prepared = prepare_penalised(data, loss, intercept)
-    penalty = jax.tree.map(lambda leaf: leaf[0], penalty) if loss.shape else penalty
-    return prepared, in_standard_units(penalty, prepared.design)
+class RowEffects(NamedTuple):
+    slopes: Array
+    curvatures: Array
+    leverages: Array
+    """Left out of the fit, a row would have its slope over 1 less this."""
 
 
-def influence(
-    prepared: PreparedData,
-    ridge: Composite | None,
-    loss: BaseLoss,
-    coefficients: Array,
-    coarseness: float,
-    pooled: bool = False,
-) -> Influence:
-    """For a fit whose rounding is `coarseness` times that of the data's type.
-
-    If `pooled`, all rows share one curvature.
-    """
-    design, xp = prepared.design, prepared.design.xp
-    coefficients = coefficients.astype(design.dtype)
-    params = design.params(coefficients)
-    l2 = xp.zeros_like(params) if ridge is None else ridge.l2
-    sizes = abs(design.center) @ abs(coefficients[int(design.intercept) :]) + xp.sqrt(
-        params @ params
-    )
-    rounding = _ROUNDINGS * coarseness * (prepared.resolution + design.eps * sizes)
-    rounding += _NARROWEST_WIDTHS * NARROWEST_SHARE * prepared.scale
-
-    objective, support = Objective(loss), design.effective_rows / design.size
-    point, curved = objective.at(design, params)
-    # The loss must stop falling within a rounding error downhill, which also suits a kink.
-    gradient = point.gradient + l2 * params
-    downhill = -gradient / (xp.sqrt(gradient @ gradient) + xp.finfo(design.dtype).tiny)
-    beyond = params + rounding * downhill
-    fall = -downhill @ (objective.at(design, beyond)[0].gradient + l2 * beyond)
-    solves = fall <= _SOLVED * xp.sqrt(point.slope_square / support)
-    solves &= prepared.status == RUNNING
-
-    def hessian(curvatures: Array) -> Array:
-        if pooled:
-            curvatures = design.data.weighted_sums(curvatures)[0] + xp.zeros_like(curvatures)
-        return design.gram(curvatures) + xp.diag(l2)
-
+def thinner_side(xp: Any, loss: BaseLoss) -> Any:
+    """The share of the rows on the side of the fit that has fewer."""
     level = 0.5 if loss.quantile_level is None else loss.quantile_level
-    side = xp.minimum(level, 1 - level)
-    support = support * side
-    if loss.piecewise_linear:
-        variance = point.slope_square if loss.slope_variance is None else loss.slope_variance
-        windows = InducedWindows(prepared, loss, params, hessian, variance, support, rounding)
-        (inverse, tied), inflation = windows.settle(), 1 + _INFLATION / xp.sqrt(support)
-    else:
-        inverse, inflation = xp.inverse(hessian(curved.values)), xp.ones_like(support)
-        tied = xp.bool_(loss.width_name is not None and loss.width <= rounding)
-    diagnosis = Diagnosis(solves, support, side, tied)
-    return Influence(loss, params, inverse, l2 * params, inflation, diagnosis)
+    return xp.minimum(level, 1 - level)
+
+
+class FittedData(NamedTuple):
+    """What all levels of a fit share."""
+
+    prepared: PreparedData
+    ridge: Composite | None
+
+    @classmethod
+    def of(cls, data: Data, loss: BaseLoss, penalty: Penalty | None, intercept: bool) -> Any:
+        if penalty is None:
+            prepared = prepare(data, loss, intercept)
+            return cls(prepared._replace(design=prepared.design.in_memory()), None)
+        prepared = prepare_penalised(data, loss, intercept)
+        penalty = jax.tree.map(lambda leaf: leaf[0], penalty) if loss.shape else penalty
+        return cls(prepared, in_standard_units(penalty, prepared.design))
+
+
+def slopes_of(design: Design, fit: Influence) -> Array:
+    """Of the loss in each row's prediction."""
+    return _derivatives(design, fit, design.apply(fit.params))[0]
+
+
+def _derivatives(design: Design, fit: Influence, fitted: Array) -> tuple[Array, Array, Array]:
+    """The slopes, the curvatures, and which rows lie at a sharp kink.
+
+    The sign of such a row's residual is rounding. Its slope is its dual value: of those that
+    balance the gradient, the nearest to the middle of their range.
+    """
+    xp, y, loss = design.xp, design.data.y, fit.loss
+    _, slopes, curvatures = loss.derivatives(fitted, y)
+    if not loss.linear_tails:
+        return slopes, curvatures, xp.zeros_like(y, bool)
+    sharp = loss.width * loss.reach <= fit.rounding
+    on_fit, (left, right) = sharp & (abs(y - fitted) <= fit.rounding), loss.slopes_at(y)
+
+    def with_duals() -> Array:
+        middling = xp.where(on_fit, -(left + right) / 2, slopes)
+        gram = design.gram(on_fit.astype(design.dtype))
+        gram += design.eps**0.5 * (gram.trace() + design.eps) * xp.identity_like(fit.params)
+        change = design.apply(xp.positive_inverse(gram) @ (design.moment(middling) + fit.pull))
+        return xp.where(on_fit, (middling - change).clip(-right, -left), slopes)
+
+    return xp.when(sharp, with_duals, slopes), curvatures, on_fit
+
+
+class Examiner(NamedTuple):
+    """Works out the `Influence` of each level."""
+
+    prepared: PreparedData
+    l2: Array
+    leverage: Leverage
+    steps: Array | None
+    """Of any lattice that y lies on."""
+    coarseness: Any
+    """The rounding of the fit, over that of the data's type."""
+    pooled: bool
+    """Whether all rows share one curvature."""
+
+    @classmethod
+    def of(cls, fitted: FittedData, loss: BaseLoss, coarseness: Any, pooled: bool = False) -> Any:
+        (prepared, ridge), design = fitted, fitted.prepared.design
+        l2 = design.xp.zeros_like(prepared.guess) if ridge is None else ridge.l2
+        steps = lattice_steps(design) if loss.linear_tails and not loss.takes_labels else None
+        return cls(prepared, l2, Leverage.of(design), steps, coarseness, pooled)
+
+    def examine(self, loss: BaseLoss, coefficients: Array) -> tuple[Influence, RowEffects]:
+        design, xp = self.prepared.design, self.prepared.design.xp
+        coefficients = coefficients.astype(design.dtype)
+        params = design.params(coefficients)
+        rounding, zeros = (
+            self._rounding(coefficients, params),
+            xp.zeros((design.size, 2), design.dtype),
+        )
+        thin_rows = design.effective_rows * thinner_side(xp, loss)
+        enough = thin_rows >= min(design.size, _ENOUGH_ROWS)
+        diagnosis, pull = Diagnosis(None, enough, xp.bool_(False)), self.l2 * params
+        fit = Influence(loss, params, rounding, pull, None, zeros, zeros[0, 0], diagnosis)
+        fitted = design.apply(params)
+        slopes, curvatures, on_fit = _derivatives(design, fit, fitted)
+        fit = fit._replace(diagnosis=diagnosis._replace(solves=self._solves(fit, slopes)))
+        if loss.linear_tails:
+            return self._through_windows(fit, design.data.y - fitted, slopes, curvatures, on_fit)
+        root = xp.inverse_root(self._hessian(curvatures))
+        leverages = noise_shares(design) * curvatures * design.leverages(root)
+        return fit._replace(inverse_hessian=root @ root.T), RowEffects(
+            slopes, curvatures, leverages
+        )
+
+    def _rounding(self, coefficients: Array, params: Array) -> Array:
+        prepared, design = self.prepared, self.prepared.design
+        size = abs(design.center) @ abs(coefficients[int(design.intercept) :])
+        size += design.xp.sqrt(params @ params)
+        rounding = _ROUNDINGS * self.coarseness * (prepared.resolution + design.eps * size)
+        return rounding + _NARROWEST_WIDTHS * NARROWEST_SHARE * prepared.scale
+
+    def _solves(self, fit: Influence, slopes: Array) -> Array:
+        """Whether the loss stops falling within a rounding error downhill, which suits a kink."""
+        design, xp = self.prepared.design, self.prepared.design.xp
+        gradient = design.moment(slopes) + fit.pull
+        (slope_square,) = design.data.weighted_sums(slopes**2)
+        allowed = _SOLVED * xp.sqrt(slope_square * design.size / design.effective_rows)
+        steepness = xp.sqrt(gradient @ gradient)
+
+        def fall_beyond() -> Array:
+            beyond = fit.params - fit.rounding * gradient / steepness
+            there: Point = Objective(fit.loss).at(design, beyond)[0]
+            return gradient @ (there.gradient + self.l2 * beyond) / steepness
+
+        fall = xp.when(steepness > allowed, fall_beyond, steepness)
+        return (fall <= allowed) & (self.prepared.status == RUNNING)
+
+    def _hessian(self, curvatures: Array) -> Array:
+        design, xp = self.prepared.design, self.prepared.design.xp
+        if self.pooled:
+            curvatures = design.data.weighted_sums(curvatures)[0] + xp.zeros_like(curvatures)
+        return design.gram(curvatures) + xp.diag(self.l2)
+
+    def _through_windows(
+        self, fit: Influence, residuals: Array, slopes: Array, curvatures: Array, on_fit: Array
+    ) -> tuple[Influence, RowEffects]:
+        design, xp, loss = self.prepared.design, self.prepared.design.xp, fit.loss
+        data, (left, right) = design.data, loss.slopes_at(design.data.y)
+        spread = bulk_of(data._replace(y=data.masked(residuals))).spread
+        spread = xp.maximum(spread, fit.rounding)
+        floor, width = xp.maximum(fit.rounding, design.eps**0.4 * spread), loss.width * loss.reach
+        jump, level, variance = xp.max(right - left), loss.quantile_level, loss.slope_variance
+        if level is None:
+            level, variance = 0.5, data.weighted_sums(slopes**2)[0] + design.eps * jump**2
+        steps = xp.zeros_like(residuals) if self.steps is None else self.steps
+        steps = xp.where((steps > 2 * width) & (steps < _WIDEST_STEP * spread), steps, 0)
+        kink = Kink(residuals, -slopes, left, right, on_fit, width, curvatures, level, variance)
+        least = xp.maximum(steps / 2, floor)
+        smoothing = InducedSmoothing(design, self.leverage, kink, self._hessian, floor, least)
+        windows = smoothing.settle(spread)
+        inverse = windows.root @ windows.root.T
+
+        def on_lattice() -> tuple[Array, Array]:
+            return Lattice(design, steps, kink, windows).jittered(self.leverage, fit.pull)
+
+        slopes, jumps = xp.when(data.largest(steps.max()) > 0, on_lattice, (slopes, fit.jumps))
+        held_below = windows.tied * _HELD * floor / jump * xp.sqrt(design.effective_rows)
+        diagnosis = fit.diagnosis._replace(tied=windows.tied)
+        fit = fit._replace(
+            inverse_hessian=inverse, jumps=jumps, held_below=held_below, diagnosis=diagnosis
+        )
+        return fit, RowEffects(slopes, windows.curvatures, windows.leverages)

@@ -9,7 +9,7 @@ class WaldTest(NamedTuple):
     """A test that every entry of `estimate` is 0."""
 
     statistic: float
-    """Chi-squared with `df` degrees of freedom; with clusters, `df` times an F statistic."""
+    """`df` times an F statistic; with many rows, chi-squared with `df` degrees of freedom."""
     df: int
     pvalue: float
     estimate: Any
@@ -20,8 +20,10 @@ class WaldTest(NamedTuple):
         return f"Wald statistic {self.statistic:.4g}, df = {self.df}, p = {self.pvalue:.3g}"
 
 
-def wald(estimate: Any, covariance: Any, clusters: int | None = None) -> WaldTest:
-    """Restrictions that repeat others are counted once."""
+def wald(
+    estimate: Any, covariance: Any, clusters: int | None = None, degrees: float = np.inf
+) -> WaldTest:
+    """For a covariance with these `degrees` of freedom. Repeated restrictions count once."""
     from scipy import special  # slow to import, and seldom needed
 
     estimate, covariance = np.asarray(estimate, float), np.asarray(covariance, float)
@@ -34,9 +36,10 @@ def wald(estimate: Any, covariance: Any, clusters: int | None = None) -> WaldTes
         ((estimate / error @ directions[:, kept]) ** 2 / variances[kept]).sum(),
         int(kept.sum()),
     )
-    if clusters is None:
-        return WaldTest(float(statistic), df, float(special.chdtrc(df, statistic)), estimate, error)
-    if len(estimate) >= clusters:
-        raise ValueError(f"{clusters} clusters can test at most {clusters - 1} restrictions.")
-    pvalue = special.fdtrc(df, clusters - 1, statistic / df)
+    if clusters is not None:
+        if len(estimate) >= clusters:
+            raise ValueError(f"{clusters} clusters can test at most {clusters - 1} restrictions.")
+        degrees = min(degrees, clusters - 1)
+    known = degrees == np.inf
+    pvalue = special.chdtrc(df, statistic) if known else special.fdtrc(df, degrees, statistic / df)
     return WaldTest(float(statistic), df, float(pvalue), estimate, error)

@@ -29,6 +29,8 @@ class BaseLoss(Node):
     """The leaf that sets how wide the curved part is. A solver narrows it step by step."""
     piecewise_linear: ClassVar[bool] = False
     """Whether it is a smoothed kink, with `slopes_at`, and so a linear program at width 0."""
+    linear_tails: ClassVar[bool] = False
+    """Whether it looks like such a kink from afar, with `slopes_at`, as Huber's loss does."""
     bandwidth: Any = 0.0
     kernel: Any
     exact: bool = False

@@ -43,7 +43,7 @@ class Kinked(BaseLoss):
     """A piecewise linear loss with one kink, and the kernel that smooths it."""
 
     width_name = "bandwidth"
-    piecewise_linear = True
+    piecewise_linear = linear_tails = True
     ranges: ClassVar = {"bandwidth": is_nonnegative, "quantile": is_level}
     kernel: BaseKernel
 
@@ -207,6 +207,7 @@ class Huber(BaseLoss):
 
     leaves = ("delta", "bandwidth", "cutoff")
     width_name = "delta"
+    linear_tails = True
     ranges: ClassVar = {"delta": is_positive, "bandwidth": is_nonnegative, "cutoff": is_positive}
 
     def __init__(
@@ -231,6 +232,9 @@ class Huber(BaseLoss):
     def derivatives(self, predictions: Array, targets: Array) -> Derivatives:
         errors = predictions - targets
         return closed_forms.huber_derivatives(self.kernel, errors, self.bandwidth, self.delta)
+
+    def slopes_at(self, targets: Array) -> tuple[Any, Any]:
+        return -self.delta, self.delta
 
     @property
     def slope_variance(self) -> Any:

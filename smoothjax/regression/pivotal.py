@@ -6,7 +6,7 @@ import numpy as np
 
 from smoothjax._arrays import ArrayLike, is_traced, require_level
 from smoothjax._backend import Array
-from smoothjax.data.containers import matrix
+from smoothjax.data.containers import matrix, require_same_order
 from smoothjax.data.hashing import scrambled, seeds_of, uniforms
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
@@ -42,6 +42,7 @@ def pivotal_strength(
     """
     require_level("quantile", quantile)
     require_level("confidence", confidence)
+    require_same_order(X=X, weights=weights)
     X = matrix(X)
     inputs = Inputs.of(X, np.zeros(X.shape[0], np.float32), weights)._replace(columns=None)
     seeds = seeds_of(key, draws)

@@ -7,7 +7,7 @@ import numpy as np
 from smoothjax._arrays import ArrayLike
 from smoothjax._backend.progress import with_progress
 from smoothjax._extras import require_stats
-from smoothjax.data.containers import cluster_codes
+from smoothjax.data.containers import cluster_codes, require_same_order
 from smoothjax.data.inputs import Inputs
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
@@ -109,6 +109,7 @@ def cross_validate(
     >>> print(np.flatnonzero(abs(result.fit_1se.coef) > 0.2))
     [4]
     """
+    require_same_order(X=X, y=y, folds=folds)
     inputs = Inputs.of(X, y, weights, weight_type)
     if inputs.traced or loss.shape:
         raise ValueError(

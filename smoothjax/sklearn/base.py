@@ -1,9 +1,7 @@
 """What every estimator shares: scikit-learn's checks and conventions around a fit."""
 
 import contextlib
-import itertools
 import numbers
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from smoothjax._arrays import require_unmasked
+from smoothjax.data.containers import require_same_order
 from smoothjax.data.inputs import Inputs
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.objects import Penalty
@@ -20,7 +19,7 @@ from smoothjax.regression.fit import fit_inputs
 from smoothjax.regression.rank import minimum_norm_fit
 from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options
-from smoothjax.status import ConvergenceWarning
+from smoothjax.status import ConvergenceWarning, convergence_category
 
 
 class LinearModel(BaseEstimator):
@@ -78,25 +77,17 @@ class LinearModel(BaseEstimator):
 def require_plain_rows(**arrays: Any) -> None:
     """Refuse what scikit-learn's conversion would drop in silence: a mask, or an order of rows."""
     require_unmasked([array for array in arrays.values() if isinstance(array, np.ndarray)])
-    indexed = [(name, a.index) for name, a in arrays.items() if hasattr(a, "iloc")]
-    for (name, first), (other, second) in itertools.combinations(indexed, 2):
-        if not first.equals(second) and set(first) == set(second) and len(first) == len(second):
-            raise ValueError(
-                f"{name} and {other} hold the same rows in different orders. To match them by "
-                f"label, pass {other}.loc[{name}.index]; by position, {other}.to_numpy()."
-            )
+    require_same_order(**arrays)
+
+
+class EstimatorConvergenceWarning(ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter on either library's warning applies to it."""
 
 
 @contextlib.contextmanager
 def as_sklearn_warnings() -> Iterator[None]:
-    """So that filters on scikit-learn's `ConvergenceWarning` apply."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    token = convergence_category.set(EstimatorConvergenceWarning)
+    try:
         yield
-    for warning in caught:
-        ours = warning.category is ConvergenceWarning
-        warnings.warn(
-            str(warning.message),
-            exceptions.ConvergenceWarning if ours else warning.category,
-            stacklevel=4,
-        )
+    finally:
+        convergence_category.reset(token)

@@ -199,7 +199,7 @@ class QuantileRegressorCV(_Regressor):
         # `check_cv` would use up a generator of splits.
         splitter = self.cv if hasattr(self.cv, "split") else check_cv()
         mapping = MethodMapping().add(caller="fit", callee="split")
-        router = MetadataRouter(owner=self).add_self_request(self)
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(splitter=splitter, method_mapping=mapping)
 
 

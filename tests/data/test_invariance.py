@@ -55,7 +55,7 @@ def test_a_fit_is_that_of_a_float_array(loss, penalty, tmp_path, seed):
 
     def answers(X, hold):
         fit = sj.fit(X, hold(y), loss, weights=hold(weights), penalty=penalty, tol=1e-9)
-        if penalty or loss.exact:
+        if penalty:
             return np.r_[fit.params, fit.predict(X)]
         errors = np.diag(sj.covariance(fit, X, hold(y), weights=hold(weights)))
         return np.r_[fit.params, errors, fit.predict(X)]

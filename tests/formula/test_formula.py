@@ -30,7 +30,7 @@ def test_exact_results_match_r():
 
 
 def test_a_huber_fit_with_a_vast_threshold_is_statsmodels_clustered_wls(data):
-    result = rlm("y ~ x + g", data, delta=1e6, weights="w", cluster="firm")
+    result = rlm("y ~ x + g", data, delta=1e6, weights="w", cluster="firm", vcov="hc0")
     model = smf.wls("y ~ x + g", data, weights=data.w)
     expected = model.fit(cov_type="cluster", cov_kwds={"groups": data.firm}, use_t=True)
     for name in ("params", "bse", "tvalues", "pvalues", "resid"):
@@ -123,7 +123,7 @@ def test_thin_tails_and_ties_are_admitted(data):
     with pytest.warns(sj.InferenceWarning, match="too few rows"):
         result = quantreg("y ~ x", data[:30], [0.01, 0.5, 0.2])
     assert result.bse.isna().all().tolist() == [True, False, False]
-    assert "only 3.0 rows" in str(result.summary())
+    assert result.degrees_of_freedom.loc["x", 0.2] < result.degrees_of_freedom.loc["x", 0.5] < 28
     tied = quantreg("y ~ x + g", data.assign(y=data.y.clip(0) * (data.w > 2)), 0.2)
     assert not tied.bse.any()
     assert "tied" in tied.notes[0]

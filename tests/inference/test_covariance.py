@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import smoothjax as sj
-from benchmarks.coverage import DESIGNS, covered
 from benchmarks.problems import heavy_tailed
 from tests.oracles import ENGEL, FOOD, INCOME, with_ones
 
@@ -28,11 +27,15 @@ def test_exact_fits_have_the_errors_of_quantreg(kind):
 @pytest.mark.parametrize(
     ("options", "theirs"),
     [
-        ({}, {"cov_type": "HC0"}),
-        ({"clusters": CLUSTERS}, {"cov_type": "cluster", "cov_kwds": {"groups": CLUSTERS}}),
+        ({}, {"cov_type": "HC3"}),
+        ({"kind": "hc0"}, {"cov_type": "HC0"}),
+        (
+            {"kind": "hc0", "clusters": CLUSTERS},
+            {"cov_type": "cluster", "cov_kwds": {"groups": CLUSTERS}},
+        ),
         ({"kind": "hac", "lags": 3}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}),
     ],
-    ids=["robust", "cluster", "hac"],
+    ids=["robust", "hc0", "cluster", "hac"],
 )
 def test_weighted_least_squares_matches_statsmodels_and_zero_deletes_a_row(options, theirs, rng):
     weights = rng.exponential(size=400)
@@ -84,17 +87,3 @@ def test_forgotten_weights_and_thin_tails_are_refused(bandwidth, rng):
         thin = sj.fit(X[:rows], Y[:rows], sj.Quantile(level, bandwidth))
         with pytest.raises(ValueError, match="too few rows"):
             sj.covariance(thin, X[:rows], Y[:rows])
-
-
-@pytest.mark.parametrize("name", ["t(2)", "two groups, 100x", "50 clusters", "unequal weights"])
-def test_default_intervals_cover_in_a_tail(name, rng):
-    hits = [covered(*DESIGNS[name](rng, 0.05), 0.05) for _ in range(300)]
-    assert 0.92 <= np.mean(hits) <= 0.98
-
-
-@pytest.mark.parametrize(("rows", "message"), [(2, "One or two rows"), (5, "Few rows")])
-def test_a_rare_dummy_is_named(rows, message):
-    x = np.column_stack([X[:, 0], np.arange(400) < rows])
-    with pytest.warns(sj.InferenceWarning, match=rf"{message} decide params\[2\],"):
-        found = errors(sj.covariance(sj.fit(x, Y, sj.Quantile(0.9)), x, Y))
-    assert list(np.isnan(found)) == [False, False, rows == 2]

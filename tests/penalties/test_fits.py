@@ -151,7 +151,7 @@ def test_a_ridge_has_standard_errors_with_collinear_columns():
     fit, Z = sj.fit(x, Y, sj.Squared(), penalty=sj.L2(0.3), tol=1e-9), with_ones(x)
     inverse = np.linalg.inv(Z.T @ Z / 60 + np.diag([0, 0.3, 0.3, 0.3]))
     expected = inverse @ np.cov(Z.T * (Y - Z @ fit.params), ddof=0) @ inverse / 60
-    assert_allclose(sj.covariance(fit, x, Y), expected, rtol=1e-6)
+    assert_allclose(sj.covariance(fit, x, Y, kind="hc0"), expected, rtol=1e-6)
 
 
 def test_only_a_ridge_has_standard_errors(rng):
@@ -161,7 +161,7 @@ def test_only_a_ridge_has_standard_errors(rng):
     fit, Z = sj.fit(x, y, sj.Squared(), penalty=sj.L2(0.3), tol=1e-9), with_ones(x)
     inverse = np.linalg.inv(Z.T @ Z / 60 + np.diag([0, 0.3, 0.3, 0.3]))
     expected = inverse @ np.cov(Z.T * (y - Z @ fit.params), ddof=0) @ inverse / 60
-    assert_allclose(sj.covariance(fit, x, y), expected, rtol=1e-6)
+    assert_allclose(sj.covariance(fit, x, y, kind="hc0"), expected, rtol=1e-6)
     draws = sj.bootstrap(jax.random.key(0), fit, x, y)
     assert_allclose(draws.std(axis=0), np.diag(expected) ** 0.5, rtol=0.15)
 

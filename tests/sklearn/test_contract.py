@@ -1,15 +1,19 @@
 """What scikit-learn's users expect of an estimator, beyond its own checks."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 
 import smoothjax as sj
 from benchmarks.problems import heavy_tailed
+from smoothjax.data.inputs import Inputs
 from smoothjax.sklearn import HuberRegressor, LinearSVC, QuantileRegressor, QuantileRegressorCV
 
 X, Y = heavy_tailed(60, 3)
@@ -80,6 +84,23 @@ def test_masks_and_rows_in_different_orders_are_refused(model):
         with pytest.raises(ValueError, match="y and sample_weight hold the same rows"):
             call(X, y, shuffled)
         with pytest.raises(ValueError, match="masked entries"):
-            call(X, np.ma.masked_equal(y, 1))
+            call(X, np.ma.masked_equal(y.to_numpy(), 1))
     with pytest.raises(ValueError, match="masked entries"):
         model.predict(masked)
+
+
+@pytest.mark.parametrize("model", ESTIMATORS, ids=lambda model: type(model).__name__)
+def test_a_fit_warns_as_scikit_learn_does_and_leaves_the_filters_alone(model, monkeypatch):
+    def solve(*args, **options):
+        assert warnings.filters is filters  # which every thread shares
+        return run(*args, **options)
+
+    run, model = Inputs.run, sklearn.clone(model).set_params(max_iter=1)
+    monkeypatch.setattr(Inputs, "run", solve)
+    with pytest.warns(ConvergenceWarning, match="max_steps"):  # noqa: PT031
+        filters = warnings.filters
+        model.fit(X, Y > 1 if sklearn.base.is_classifier(model) else Y)
+    monkeypatch.undo()
+    with pytest.warns(sj.ConvergenceWarning) as caught:
+        sj.fit(X, Y, sj.Huber(), max_steps=1)
+    assert caught[0].category is sj.ConvergenceWarning
