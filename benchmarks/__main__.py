@@ -45,6 +45,7 @@ SUITES = {
         penalised_accuracy.penalised_bandwidth,
         penalised_accuracy.tuned_bandwidth,
         coverage.coverage,
+        coverage.hard_coverage,
         theory.estimators,
         theory.rates,
         training.quantile_networks,

@@ -1,75 +1,66 @@
 """How often default 95% intervals hold the truth."""
 
-from functools import partial
+import os
+import warnings
 
 import numpy as np
-from scipy import stats
 
 import smoothjax as sj
 from benchmarks.peers import answers
-from benchmarks.problems import LEVELS, SETTINGS, location_scale
+from benchmarks.problems import LEVELS
+from benchmarks.settings import EASY, HARD, HUBER
 
-ROWS, REPLICATIONS = 2000, 1000
-
-
-def plain(draw, rng, level):
-    return *draw(rng, level=level, rows=ROWS), {}
+REPLICATIONS = int(os.environ.get("REPLICATIONS", 1000))
 
 
-def clustered(rng, level):
-    """Fifty clusters, which share a third of the variance of the noise and of a column."""
-    clusters = np.arange(ROWS) % 50
-    x, noise = (
-        rng.normal(size=(2, 50))[:, clusters] / 3**0.5 + rng.normal(size=(2, ROWS)) * (2 / 3) ** 0.5
-    )
-    X = np.column_stack([x, rng.normal(size=ROWS)])
-    return X, X.sum(axis=1) + noise, np.array([stats.norm.ppf(level), 1, 1]), {"clusters": clusters}
+def intervals(sample, level):
+    X, y, _, options = sample
+    loss = sj.Huber() if level is HUBER else sj.Quantile(level)
+    with warnings.catch_warnings(action="ignore", category=sj.InferenceWarning):
+        fit = sj.fit(X, y, loss, weights=options.get("weights"))
+        return sj.confidence_intervals(fit, X, y, **options)
 
 
-def weighted(rng, level):
-    """Sampling weights from 1 to 10."""
-    return *location_scale(rng, "normal", level, ROWS), {"weights": 10 ** rng.uniform(size=ROWS)}
+def percent_covered(samples, ends):
+    """For each param with a known truth. An interval that is missing has not covered."""
+    truth = np.array([sample.truth for sample in samples])
+    low, high = np.moveaxis(np.array(ends)[:, : truth.shape[1]], -1, 0)
+    return 100 * ((low <= truth) & (truth <= high)).mean(axis=0)[~np.isnan(truth[0])]
 
 
-DESIGNS = {
-    **{name: partial(plain, draw) for name, draw in SETTINGS.items()},
-    "50 clusters": clustered,
-    "unequal weights": weighted,
-}
-
-
-def covered(X, y, truth, options, level):
-    fit = sj.fit(X, y, sj.Quantile(level), weights=options.get("weights"))
-    errors = np.sqrt(np.diag(sj.covariance(fit, X, y, **options)))
-    critical = stats.t.ppf(0.975, 49 if "clusters" in options else np.inf)
-    return abs(fit.params - truth) <= critical * errors
-
-
-def _span(hits):
-    percent = 100 * np.mean(hits, axis=0)
+def _span(samples, ends):
+    percent = percent_covered(samples, ends)
     return f"{percent.min():.1f} to {percent.max():.1f}"
 
 
+def _of_peer(peer, samples, level):
+    """It is not told of any clusters or order, for which it has no option."""
+    X, y, _, options = zip(*samples, strict=True)
+    if level is HUBER or "weights" in options[0] or X[0].shape[1] > 20:
+        return None
+    found = answers([peer], "intervals", np.vstack(X), np.hstack(y), [level, len(y[0])])[peer]
+    if isinstance(found, str):
+        return found
+    return _span(samples, found[3:].reshape(len(samples), 2, -1).swapaxes(1, 2))
+
+
+def _row(name, draw, level, peers):
+    rng = np.random.default_rng(0)
+    samples = [draw(rng, level or 0.5) for _ in range(REPLICATIONS)]
+    ours = _span(samples, [intervals(sample, level) for sample in samples])
+    theirs = {peer: _of_peer(peer, samples, level) for peer in peers}
+    return {"setting": name, "level": level or "Huber", "smoothjax": ours, **theirs}
+
+
 def coverage():
-    """Percent, for the least and the most covered coefficient; n = 2,000, 1,000 replications."""
-    for name, draw in DESIGNS.items():
+    """Percent, for the least and the most covered coefficient, with 2,000 rows."""
+    for name, draw in EASY.items():
         for level in LEVELS:
-            rng = np.random.default_rng(0)
-            samples = [draw(rng, level) for _ in range(REPLICATIONS)]
-            row = {
-                "noise": name,
-                "level": level,
-                "smoothjax": _span([covered(*s, level) for s in samples]),
-            }
-            X, y, truth, options = zip(*samples, strict=True)
-            for peer in ("conquer", "quantreg"):
-                found = (
-                    None
-                    if options[0]
-                    else answers([peer], "intervals", np.vstack(X), np.hstack(y), [level])[peer]
-                )
-                row[peer] = None
-                if isinstance(found, np.ndarray):
-                    low, high = found[3:].reshape(REPLICATIONS, 2, -1).swapaxes(0, 1)
-                    row[peer] = _span((low <= truth) & (truth <= high))
-            yield row
+            yield _row(name, draw, level, ("conquer", "quantreg"))
+
+
+def hard_coverage():
+    """The same in small samples, and with leverage, ties, few clusters or long memory."""
+    for name, (draw, levels) in HARD.items():
+        for level in levels:
+            yield _row(name, draw, level, ("quantreg",))

@@ -13,9 +13,11 @@ X <- matrix(read("X"), nrow = length(y), byrow = TRUE)
 each_set <- function(size, fit) {
   function() sapply(seq(0, length(y) - size, size), function(i) fit(X[i + 1:size, ], y[i + 1:size]))
 }
+# For intervals, the second of `levels` is the number of rows in each set.
 nid <- function(X, y) {
-  table <- summary(quantreg::rq(y ~ X, tau = levels), se = "nid")$coefficients
-  table[, 1] + outer(table[, 2], c(-1.96, 1.96))
+  fit <- quantreg::rq(y ~ X, tau = levels[1])
+  errors <- tryCatch(summary(fit, se = "nid")$coefficients[, 2], error = \(e) NaN * coef(fit))
+  coef(fit) + outer(errors, qt(c(0.025, 0.975), length(y) - length(errors)))
 }
 with_dummies <- function() {
   columns <- as(Matrix::sparse.model.matrix(~ X[, 1] + X[, 2] + factor(X[, 3])), "RsparseMatrix")
@@ -49,8 +51,8 @@ call <- switch(contender,
       (ends[, 2] - ends[, 1]) / 3.92
     },
     cv = function() conquer::conquer.cv.reg(X, y, lambdaSeq = rev(levels), kfolds = 5)$coeff.min,
-    intervals = each_set(2000, function(X, y) {
-      conquer::conquer(X, y, tau = levels, ci = "asymptotic")$asyCI
+    intervals = each_set(levels[2], function(X, y) {
+      conquer::conquer(X, y, tau = levels[1], ci = "asymptotic")$asyCI
     })
   ),
   quantreg = switch(task,
@@ -64,7 +66,7 @@ call <- switch(contender,
     }),
     sparse = with_dummies(),
     formulas = formulas(),
-    intervals = each_set(2000, nid)
+    intervals = each_set(levels[2], nid)
   )
 )
 

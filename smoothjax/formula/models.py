@@ -16,6 +16,7 @@ from smoothjax.inference.cautions import InferenceWarning, level_cautions, term_
 from smoothjax.inference.covariance import KINDS, errors_of
 from smoothjax.losses.base import BaseLoss
 from smoothjax.losses.objects import Huber, Quantile
+from smoothjax.regression.mad import with_mad_threshold
 from smoothjax.regression.rank import RowSpace, independent_fit
 from smoothjax.smoothing.kernels import KernelLike
 
@@ -91,7 +92,8 @@ def rlm(
 ) -> Results:
     """Huber regression with standard errors.
 
-    `delta` is as in `smoothjax.Huber`, and the rest as in `quantreg`.
+    `delta` is the threshold, in the units of y. By default it is 1.345 times the scale of MASS and
+    statsmodels, the median absolute residual over 0.6745. The rest is as in `quantreg`.
 
     Examples
     --------
@@ -124,6 +126,8 @@ def _analyse(
             f"There are only {len(rows.y)} rows for {len(names) + intercept} coefficients."
         )
     inputs = inputs if kept.all() else inputs.only(kept)
+    if isinstance(loss, Huber) and loss.delta is None:
+        fit = with_mad_threshold(fit, inputs)
     errors = errors_of(fit, inputs, kind, lags)
     enough, tied = np.atleast_1d(errors.diagnosis.enough, errors.diagnosis.tied)
 

@@ -97,7 +97,7 @@ def bootstrap(
     penalty = jax.tree.map(lambda x: x[0], fit.penalty) if fit.loss.shape else fit.penalty
 
     def run(level: Influence, order: Any) -> Array:
-        sharp = level.loss.exact or (not traced and level.loss.width_name and level.loss.width == 0)
+        sharp = level.loss.exact or (not traced and level.is_sharp)
         way = "exact" if sharp and method == "refit" else method
         return inputs.run(_draw, level, penalty, seeds[order], intercept=fit.has_intercept, way=way)
 

@@ -17,11 +17,14 @@ from smoothjax.inference.leverage import Leverage, noise_shares
 _FEW_ROWS = 24
 # The density in a tail is convex, so a window looks outward: by this share of the distance that
 # would cancel the bias for an exponential tail, up to this share of its width.
-_OUTWARD, _MOST_OUTWARD = 0.6, 0.3
+_OUTWARD, _MOST_OUTWARD = 0.55, 0.27
 # The inverse of a sum of few terms is too large. This share of that is undone, up to this leverage.
 _DEBIAS, _MOST_DEBIASED = 0.5, 0.5
 # A heap holds the fit only if its dual is half this many deviations inside its range.
 _HEAP_DOUBT, _LEAST_BALANCE = 6, 0.01
+# A row with this many times the mean leverage could narrow its own window by its own curvature.
+# That is left out, up to this share of the Hessian.
+_HIGH_LEVERAGE, _MOST_LEFT_OUT = 3, 0.7
 _EDGE = 4.5  # deviations, beyond which a window is taken to be empty
 # A direction whose windows hold no row keeps this share of its curvature, and so gets wider ones.
 _KEPT_SHARE = 1e-3
@@ -84,22 +87,23 @@ class InducedSmoothing(NamedTuple):
         outward = xp.minimum(_OUTWARD * xp.sqrt(widening / support), _MOST_OUTWARD)
         outward, shares = (2 * kink.level - 1) * outward, noise_shares(design)
 
+        hat = self.leverage.hat
+        exceptional = xp.maximum(1 - _HIGH_LEVERAGE * design.size / self.leverage.lengths, 0)
+
         def through_windows(lengths: Array) -> tuple[Array, Array, Array]:
             return self._curvatures(unit * lengths, shares * lengths, outward)
-
-        def update(old: Windows, lengths: Array) -> Windows:
-            curvatures, leverages, tied = through_windows(lengths)
-            new = self.hessian(curvatures)
-            inverse = old.root @ old.root.T
-            moving = abs(xp.log(abs((new * inverse).sum(axis=1)))).max() > _SETTLED
-            new += moving * _KEPT_SHARE * old.hessian
-            root = xp.inverse_root(new)
-            return Windows(new, root, curvatures, leverages, tied, moving, old.rounds + 1)
 
         def step(old: Windows) -> Windows:
             lengths = self.leverage.lengths / pooled
             lengths = xp.when(old.rounds > 0, lambda: design.leverages(old.root), lengths)
-            return update(old, lengths)
+            own = (old.curvatures * shares * lengths - old.leverages - hat).clip(0, _MOST_LEFT_OUT)
+            curvatures, leverages, tied = through_windows(lengths / (1 - exceptional * own))
+            new = self.hessian(curvatures)
+            changes = abs((new * (old.root @ old.root.T)).sum(axis=1))
+            moving = abs(xp.log(changes)).max() > _SETTLED
+            new += moving * _KEPT_SHARE * old.hessian
+            root = xp.inverse_root(new)
+            return Windows(new, root, curvatures, leverages, tied, moving, old.rounds + 1)
 
         # A first round that pools all rows costs no pass over X.
         guess = xp.sqrt(kink.variance) / spread

@@ -26,8 +26,8 @@ _ROUNDINGS, _NARROWEST_WIDTHS = 2000, 20
 _SOLVED = 0.05
 # With this many rows on the thinner side, some coefficients have errors however many there are.
 _ENOUGH_ROWS = 30
-# Ties hold a coefficient in place if it is known to within this many of the narrowest windows.
-_HELD = 40
+# Ties hold a coefficient in place if its inverse Hessian is that of this many narrowest windows.
+_HELD = 100
 # Heaps that are more than this many spreads of the residuals apart come from X, not from rounding.
 _WIDEST_STEP = 10
 
@@ -63,6 +63,11 @@ class Influence(NamedTuple):
     held_below: Array
     """A coefficient whose inverse Hessian is less than this is held in place by ties."""
     diagnosis: Diagnosis
+
+    @property
+    def is_sharp(self) -> Any:
+        """Whether the loss has a kink, to within rounding."""
+        return self.loss.linear_tails and self.loss.width * self.loss.reach <= self.rounding
 
     def with_hessian(self, hessian: Array) -> "Influence":
         """With another estimate of it, which takes no account of ties."""
@@ -126,8 +131,7 @@ def _derivatives(design: Design, fit: Influence, fitted: Array) -> tuple[Array, 
     _, slopes, curvatures = loss.derivatives(fitted, y)
     if not loss.linear_tails:
         return slopes, curvatures, xp.zeros_like(y, bool)
-    sharp = loss.width * loss.reach <= fit.rounding
-    on_fit, (left, right) = sharp & (abs(y - fitted) <= fit.rounding), loss.slopes_at(y)
+    on_fit, (left, right) = fit.is_sharp & (abs(y - fitted) <= fit.rounding), loss.slopes_at(y)
 
     def with_duals() -> Array:
         middling = xp.where(on_fit, -(left + right) / 2, slopes)
@@ -136,7 +140,7 @@ def _derivatives(design: Design, fit: Influence, fitted: Array) -> tuple[Array, 
         change = design.apply(xp.positive_inverse(gram) @ (design.moment(middling) + fit.pull))
         return xp.where(on_fit, (middling - change).clip(-right, -left), slopes)
 
-    return xp.when(sharp, with_duals, slopes), curvatures, on_fit
+    return xp.when(fit.is_sharp, with_duals, slopes), curvatures, on_fit
 
 
 class Examiner(NamedTuple):
@@ -234,7 +238,7 @@ class Examiner(NamedTuple):
             return Lattice(design, steps, kink, windows).jittered(self.leverage, fit.pull)
 
         slopes, jumps = xp.when(data.largest(steps.max()) > 0, on_lattice, (slopes, fit.jumps))
-        held_below = windows.tied * _HELD * floor / jump * xp.sqrt(design.effective_rows)
+        held_below = windows.tied * _HELD * floor / jump
         diagnosis = fit.diagnosis._replace(tied=windows.tied)
         fit = fit._replace(
             inverse_hessian=inverse, jumps=jumps, held_below=held_below, diagnosis=diagnosis
