@@ -118,21 +118,29 @@ class InducedSmoothing(NamedTuple):
 
     def _curvatures(self, errors: Array, gives: Array, outward: Array) -> tuple[Array, ...]:
         """With the leverages and `tied`. A slope moves its row's fit by `gives` times it."""
+        data, xp, kink = self.design.data, self.design.xp, self.kink
+        windows, heaped = xp.maximum(errors, self.least), kink.on_fit & (self.least <= self.floor)
+        own = (kink.width / windows - 1).clip(0, 1)
+        curved = own * kink.curvatures
+
+        def with_induced() -> Array:
+            sharpness = 1 / xp.maximum(windows, kink.width)
+            return curved + (1 - own) * self._induced(sharpness, gives, outward, heaped)
+
+        curvatures = xp.when(data.largest(-own.min()) > -1, with_induced, curved, cheap=True)
+        return curvatures, curved * gives, data.total((heaped & (errors <= self.floor)).sum()) > 0
+
+    def _induced(self, sharpness: Array, gives: Array, outward: Array, heaped: Array) -> Array:
+        """The curvature of each row, through a window whose width is 1 over `sharpness`."""
         xp, kink = self.design.xp, self.kink
-        sharpness = 1 / xp.maximum(errors, xp.maximum(self.least, kink.width))
         # The fit leans towards each row. Leaving that out removes a false peak at 0.
         lean = (kink.slopes * gives * sharpness).clip(-1, 1)
         z = (kink.residuals * sharpness + lean - outward).clip(-_EDGE, _EDGE)
         seen = xp.exp(-0.5 * z * z) * (abs(z) < _EDGE)
-        jump = kink.right - kink.left
-        heaped = kink.on_fit & (self.least <= self.floor)
-        induced = self._balance(z, seen, heaped) / math.sqrt(2 * math.pi) * jump * seen * sharpness
-        centrality = 4 * kink.level * (1 - kink.level)
-        induced *= 1 + _DEBIAS * centrality * xp.minimum(induced * gives, _MOST_DEBIASED)
-        own = (kink.width / xp.maximum(errors, self.least) - 1).clip(0, 1)
-        curved = own * kink.curvatures
-        tied = self.design.data.total((heaped & (errors <= self.floor)).sum()) > 0
-        return curved + (1 - own) * induced, curved * gives, tied
+        peak = self._balance(z, seen, heaped) * (kink.right - kink.left) / math.sqrt(2 * math.pi)
+        curvatures, centrality = peak * seen * sharpness, 4 * kink.level * (1 - kink.level)
+        leverages = xp.minimum(curvatures * gives, _MOST_DEBIASED)
+        return curvatures * (1 + _DEBIAS * centrality * leverages)
 
     def _balance(self, z: Array, seen: Array, heaped: Array) -> Array:
         """An error is inverse to the density, so take the harmonic mean of that on the two sides.

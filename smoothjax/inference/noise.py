@@ -141,7 +141,8 @@ class Serial:
         pilot = self._moving_sums(design, series @ root, xp.minimum(xp.sqrt(length), longest))
         ratio = xp.maximum(xp.linalg.eigvalsh(pilot.T @ pilot)[-1], 1)
         memory = _MEMORY_MARGIN * (ratio - 1 / ratio) / 2  # were the slowest direction AR(1)
-        span = xp.floor(xp.clip(xp.sqrt(memory * length), 1, longest))
+        # No span is shorter than the first, so that those of different levels are alike.
+        span = xp.floor(xp.minimum(xp.sqrt(xp.maximum(memory, 1) * length), longest))
         return span.astype("int32"), xp.sqrt((1 + memory / span) / (1 - span / length))
 
     def _moving_sums(self, design: Design, series: Array, span: Array) -> Array:
@@ -150,8 +151,8 @@ class Serial:
         margin = 1 + (int(_LONGEST_SHARE * length) if self.lags is None else self.lags) // 2
         starts = xp.arange(-margin, length + margin) - span // 2
         totals = xp.pad(series, ((1, 0), (0, 0))).cumsum(axis=0)
-        sums = totals[(starts + span).clip(0, length)] - totals[starts.clip(0, length)]
-        return sums / xp.sqrt(span.astype(design.dtype))
+        after, before = (xp.take_rows(totals, at.clip(0, length)) for at in (starts + span, starts))
+        return (after - before) / xp.sqrt(span.astype(design.dtype))
 
 
 Noise = Unequal | Identical | AtQuantile | Clustered | Serial
