@@ -1,7 +1,6 @@
 """`quantreg` and `rlm`: fit a formula, and work out its standard errors."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from smoothjax._arrays import ArrayLike, require_choice
 from smoothjax.data.inputs import Inputs
 from smoothjax.formula.frames import Sample, sample
 from smoothjax.formula.results import Model, Results
-from smoothjax.inference.bootstrap import bootstrap
+from smoothjax.inference.bootstrap import draws_of
 from smoothjax.inference.cautions import InferenceWarning, level_cautions, term_cautions
 from smoothjax.inference.covariance import KINDS, errors_of
 from smoothjax.losses.base import BaseLoss
@@ -147,20 +146,8 @@ def _analyse(
     notes += term_cautions(errors.lonely, terms, rows.clusters is not None)
     drawn = None
     if vcov in _RESAMPLING and enough.any():
-        options: Mapping[str, Any] = {
-            "weights": rows.weights,
-            "weight_type": weight_type,
-            "clusters": rows.clusters,
-        }
-        drawn = bootstrap(
-            seed,
-            fit,
-            inputs.X,
-            inputs.y,
-            draws=draws,
-            method=_RESAMPLING[vcov],
-            **options,
-        ).reshape(draws, len(levels), -1)
+        drawn, _ = draws_of(seed, fit, inputs, draws, _RESAMPLING[vcov])
+        drawn = drawn.reshape(draws, len(levels), -1)
         failed = np.isnan(drawn[:, enough]).any(axis=(1, 2))
         notes += [f"Left out {failed.sum()} of {draws} draws that failed."] * bool(failed.any())
         drawn = drawn[~failed]

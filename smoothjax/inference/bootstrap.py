@@ -7,14 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from smoothjax._arrays import ArrayLike, is_traced, require_choice
+from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice
 from smoothjax._backend import Array, namespace
 from smoothjax._backend.progress import with_progress
 from smoothjax.data.hashing import seeds_of
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
-from smoothjax.inference.cautions import InferenceWarning, require_enough, require_solved
-from smoothjax.inference.covariance import check_fit
+from smoothjax.inference.carriers import Carriers
+from smoothjax.inference.cautions import (
+    InferenceWarning,
+    require_enough,
+    require_solved,
+    warn_about_terms,
+)
+from smoothjax.inference.covariance import check_fit, cluster_room
 from smoothjax.inference.draws import Resampler
 from smoothjax.inference.scores import Examiner, FittedData, Influence
 from smoothjax.losses.base import BaseLoss
@@ -66,7 +72,8 @@ def bootstrap(
     Returns
     -------
     Shape (draws, m) for m params, or (draws, k, m) for k levels, which share their multipliers. A
-    draw that fails is NaN, and a warning counts such draws.
+    draw that fails is NaN, and a warning counts such draws. So is a param that has no standard
+    error in `covariance`.
 
     Examples
     --------
@@ -76,14 +83,33 @@ def bootstrap(
     0.05
     """
     inputs = Inputs.of(X, y, weights, weight_type, clusters)
+    result, lonely = draws_of(key, fit, inputs, draws, method, progress)
+    if is_traced(lonely) or lonely.any():
+        xp = namespace(result)
+        with direct_call(None if is_traced(result) else result.dtype):
+            result = xp.where(xp.broadcast_to(lonely, result.shape), xp.nan, result)
+        warn_about_terms(lonely, clusters is not None, stacklevel=3)
+    return result
+
+
+def draws_of(
+    key: Array | int, fit: Fit, inputs: Inputs, draws: int, method: str, progress: Any = None
+) -> tuple[Any, Any]:
+    """The draws, and which params have too few rows or clusters for them to show their error."""
     require_choice("method", method, ("refit", "score"))
     if not 1 <= draws <= MAX_NUMBERS // fit.params.size:
         raise ValueError(
             f"draws must be from 1 to {MAX_NUMBERS // fit.params.size}, but got {draws}."
         )
     coarseness = check_fit(fit, inputs)
-    fits = inputs.run(
-        _examine, fit.loss, fit.penalty, fit.params, coarseness, intercept=fit.has_intercept
+    fits, lonely = inputs.run(
+        _examine,
+        fit.loss,
+        fit.penalty,
+        fit.params,
+        coarseness,
+        intercept=fit.has_intercept,
+        room=cluster_room(inputs),
     )
     require_solved(fits.diagnosis)
     require_enough(fits.diagnosis)
@@ -110,20 +136,31 @@ def bootstrap(
     failed = 0 if is_traced(result) else int(np.isnan(result).any(axis=(1, 2)).sum())
     if failed:
         warnings.warn(
-            f"{failed} of {draws} draws failed, and are NaN.", InferenceWarning, stacklevel=2
+            f"{failed} of {draws} draws failed, and are NaN.", InferenceWarning, stacklevel=3
         )
-    return result.reshape(draws, *fit.params.shape)
+    return result.reshape(draws, *fit.params.shape), lonely
 
 
 def _examine(
-    data: Data, loss: BaseLoss, penalty: Any, params: Array, coarseness: float, *, intercept: bool
-) -> Influence:
+    data: Data,
+    loss: BaseLoss,
+    penalty: Any,
+    params: Array,
+    coarseness: float,
+    *,
+    intercept: bool,
+    room: int,
+) -> tuple[Influence, Array]:
     examiner = Examiner.of(FittedData.of(data, loss, penalty, intercept), loss, coarseness)
 
     def examine(single: BaseLoss, params: Array) -> Influence:
         return examiner.examine(single, params)[0]
 
-    return each_level(examine, data.xp, loss.cast(data.xp, data.y.dtype), params)
+    xp, design = data.xp, examiner.prepared.design
+    fits = each_level(examine, xp, loss.cast(xp, design.dtype), params)
+    if penalty is not None:
+        return fits, xp.zeros(design.size, bool)
+    return fits, xp.isnan(Carriers.of(design, examiner.leverage, 1, room).rows)
 
 
 def _draw(

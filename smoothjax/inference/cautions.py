@@ -55,13 +55,15 @@ def term_cautions(lonely: Any, names: Sequence[str], clustered: bool) -> list[st
     return [LONELY.format(", or single clusters," * clustered, named)] * bool(listed)
 
 
-def warn_about(diagnosis: Diagnosis, lonely: Any, clustered: bool) -> None:
-    if is_traced(diagnosis):
-        return
-    require_enough(diagnosis)
-    names = [f"params[{j}]" for j in range(len(lonely))]
-    for message in [
-        *level_cautions(np.all(diagnosis.enough), np.any(diagnosis.tied)),
-        *term_cautions(np.asarray(lonely), names, clustered),
-    ]:
-        warnings.warn(message, InferenceWarning, stacklevel=4)
+def warn_about_levels(diagnosis: Diagnosis, stacklevel: int) -> None:
+    if not is_traced(diagnosis):
+        require_enough(diagnosis)
+        for message in level_cautions(np.all(diagnosis.enough), np.any(diagnosis.tied)):
+            warnings.warn(message, InferenceWarning, stacklevel=stacklevel)
+
+
+def warn_about_terms(lonely: Any, clustered: bool, stacklevel: int) -> None:
+    if not is_traced(lonely):
+        names = [f"params[{j}]" for j in range(len(lonely))]
+        for message in term_cautions(np.asarray(lonely), names, clustered):
+            warnings.warn(message, InferenceWarning, stacklevel=stacklevel)

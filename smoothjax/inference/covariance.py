@@ -10,7 +10,7 @@ from smoothjax._backend import Array, namespace
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
 from smoothjax.inference.carriers import Carriers, Freedom
-from smoothjax.inference.cautions import require_solved, warn_about
+from smoothjax.inference.cautions import require_solved, warn_about_levels, warn_about_terms
 from smoothjax.inference.classic import (
     hall_sheather,
     observations,
@@ -130,7 +130,8 @@ def confidence_intervals(
 
 def _reported(fit: Fit, inputs: Inputs, kind: str, lags: int | None, joint: bool) -> Errors:
     errors = errors_of(fit, inputs, kind, lags, joint)
-    warn_about(errors.diagnosis, errors.lonely, inputs.clusters is not None)
+    warn_about_levels(errors.diagnosis, stacklevel=4)
+    warn_about_terms(errors.lonely, inputs.clusters is not None, stacklevel=4)
     return errors
 
 
@@ -189,13 +190,18 @@ def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:
     if inputs.clusters is not None:
         if kind not in ("robust", "hc0"):
             raise ValueError(f"clusters go with kind='robust' or 'hc0', not {kind!r}.")
-        room = len(inputs.y) if is_traced(inputs.clusters) else int(inputs.clusters.max()) + 1
-        if not inputs.on_host:
-            room = max(_FEWEST_CLUSTER_SLOTS, 1 << (room - 1).bit_length())
-        return Clustered(kind == "robust", room)
+        return Clustered(kind == "robust", cluster_room(inputs))
     if kind in ("robust", "hc0"):
         return Unequal(kind == "robust")
     return Serial(lags) if kind == "hac" else Identical() if kind == "iid" else AtQuantile()
+
+
+def cluster_room(inputs: Inputs) -> int:
+    """At least the number of clusters; 0 if there are none."""
+    if inputs.clusters is None:
+        return 0
+    count = len(inputs.y) if is_traced(inputs.clusters) else int(inputs.clusters.max()) + 1
+    return count if inputs.on_host else max(_FEWEST_CLUSTER_SLOTS, 1 << (count - 1).bit_length())
 
 
 def _nearby_fits(fit: Fit, inputs: Inputs) -> Any:

@@ -51,10 +51,17 @@ def intervals(
     if draws.shape[1:] != params.shape or (uniform and params.ndim != 2):
         needed = "(draws, levels, params)" if uniform else f"(draws, *{params.shape})"
         raise ValueError(f"draws has shape {draws.shape}, but needs {needed}.")
-    if not is_traced(draws) and (
-        failed := np.isnan(draws).reshape(len(draws), -1).any(axis=1).sum()
-    ):
+    # A param with no draws at all gets NaN, and does not make the others fail.
+    missing = xp.isnan(draws).all(axis=0)
+    draws = xp.where(missing[None], 0, draws)
+    failed = xp.isnan(draws).reshape(len(draws), -1).any(axis=1).sum()
+    if not is_traced(failed) and failed:
         warnings.warn(f"{failed} of {len(draws)} draws failed.", InferenceWarning, stacklevel=2)
+    ends = _ends(xp, xp.where(missing, 0, params), draws, kind, coverage, uniform)
+    return xp.where(missing[..., None], xp.nan, ends)
+
+
+def _ends(xp: Any, params: Any, draws: Any, kind: str, coverage: float, uniform: bool) -> Any:
     if uniform or kind == "normal":
         error, critical = xp.nanstd(draws, axis=0, ddof=1), NormalDist().inv_cdf((1 + coverage) / 2)
         if uniform:

@@ -1,5 +1,6 @@
 """The solutions along a sequence of strengths, each from the one before."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -75,7 +76,9 @@ class Homotopy(NamedTuple):
         xp, loss, solver = self.prepared.design.xp, start.objective.loss, self._solver(penalty)
         if rule := self._rule(loss):
             tol = xp.select(self._is_steep(loss), _STEEP_TOL, ROUGH_TOL)
-            solver = solver._replace(rough_tol=tol)
+            solver = solver._replace(
+                rough_tol=tol, penalty=functools.partial(self._following, penalty)
+            )
         objective, rule, (point, steps, _, status) = solver.follow(
             start.objective, rule, start.params, self.status
         )
@@ -156,6 +159,17 @@ class Homotopy(NamedTuple):
 
     def _solver(self, penalty: Composite) -> PenalisedSolver:
         return PenalisedSolver(self.prepared, lambda _: penalty, self.limits, self.method)
+
+    def _following(self, penalty: Composite, loss: BaseLoss) -> Composite:
+        """The penalty on the way down to the target.
+
+        The slopes of Huber's loss grow with its threshold. Far above the target, the penalty must
+        grow with them, or the fit would wander off to least squares and have to crawl back.
+        """
+        if loss.piecewise_linear or not loss.linear_tails:
+            return penalty
+        xp = self.prepared.design.xp
+        return penalty.times(xp.maximum(self._is_steep(loss) * loss.width / self.target, 1))
 
     def _top(self, objective: Objective, point: Point) -> Array:
         xp, l2 = self.prepared.design.xp, self.penalty.l2

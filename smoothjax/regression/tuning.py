@@ -1,5 +1,6 @@
 """Choosing a penalty's strength by cross-validation."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from smoothjax.regression.result import Fit
 from smoothjax.regression.solve import Options, given
 
 _FOLD_TOL = 1e-3  # a score needs few digits
+# An automatic grid is continued, as far again, while its last step cuts the loss to this share.
+_STEEP, _MOST_DEEPENINGS = 0.97, 2
 
 
 class CrossValidation(NamedTuple):
@@ -119,16 +122,30 @@ def cross_validate(
     splits = [(weights * train, weights * test) for train, test in _splits(folds, weights, seed)]
     if len(splits) < 2 or not all(train.any() and test.any() for train, test in splits):
         raise ValueError("Pass two or more folds, with weight not all zero on either side of each.")
-    path = path_of(
-        inputs._replace(weights=weights),
-        loss,
-        intercept,
-        penalty,
-        strengths,
-        None,
-        Options(None, tol, max_steps),
-    )
-    fold_loss, options = _for_folds(loss, path), Options(None, given(tol, _FOLD_TOL), max_steps)
+    inputs, options = inputs._replace(weights=weights), Options(None, tol, max_steps)
+    validate = functools.partial(_validated, inputs, splits, loss, intercept, penalty, options)
+    result = validate(strengths)
+    automatic = strengths is None or isinstance(strengths, int | np.integer)
+    for _ in range(_MOST_DEEPENINGS * automatic):
+        grid, losses = np.asarray(result.strengths), result.losses
+        # Shrinkage that outweighs the noise is still being undone at the end of the grid.
+        if len(grid) < 2 or result.best < len(grid) - 1 or losses[-1] >= _STEEP * losses[-2]:
+            break
+        result = validate(np.r_[grid, grid[1:] * grid[-1] / grid[0]])
+    return result
+
+
+def _validated(
+    inputs: Inputs,
+    splits: list[Any],
+    loss: BaseLoss,
+    intercept: bool,
+    penalty: Penalty,
+    options: Options,
+    strengths: Any,
+) -> CrossValidation:
+    path = path_of(inputs, loss, intercept, penalty, strengths, None, options)
+    fold_loss, options = _for_folds(loss, path), options._replace(tol=given(options.tol, _FOLD_TOL))
     grid, narrowest = np.asarray(path.strengths), path[int(np.argmin(path.loss.width))].loss
 
     def fitted(training: Any) -> Path:

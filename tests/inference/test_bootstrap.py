@@ -45,3 +45,12 @@ def test_intervals_of_each_kind_and_failed_draws(rng):
     draws[:7] = np.nan
     with pytest.warns(sj.InferenceWarning, match="7 of 40000"):
         assert np.isfinite(sj.intervals(params, draws)).all()
+
+
+def test_what_one_row_decides_has_no_draws_and_spoils_no_other_interval():
+    X, y = heavy_tailed(100, 1)
+    X = np.column_stack([X, np.arange(100) == 0])
+    fit = sj.fit(X, y, sj.Huber())
+    with pytest.warns(sj.InferenceWarning, match=r"decide params\[2\]"):
+        draws = sj.bootstrap(KEY, fit, X, y, draws=50)
+    assert np.isnan(sj.intervals(fit.params, draws)).any(axis=1).tolist() == [False, False, True]

@@ -60,3 +60,11 @@ def test_folded_paths_start_where_the_lasso_does(penalty):
 def test_the_grid_reaches_columns_in_small_units():
     x = X[:, :20] * np.r_[np.ones(19), 1e8]
     assert sj.fit_path(x, Y, sj.Quantile(0.5), strengths=3).coef[-1, :19:2].all()
+
+
+@pytest.mark.parametrize("loss", [sj.Squared(), sj.Huber()], ids=["squared", "huber"])
+@pytest.mark.parametrize("signal", [1e3, 1e6])
+def test_the_grid_goes_on_until_a_strong_signal_is_no_longer_shrunk(loss, signal, rng):
+    X = rng.normal(size=(200, 4))
+    result = sj.cross_validate(X, signal * X.sum(axis=1) + rng.normal(size=200), loss, strengths=20)
+    assert abs(result.fit.coef - signal).max() < 0.3
