@@ -25,7 +25,7 @@ _UNSEEN_SHARE = 1e-3
 _PAIR, _PAIR_LEVERAGE, _PAIR_SHARE = 2.2, 0.45, 0.9
 # Measured: the noise in a density costs as much as this, over the rows on the thinner side, adds to
 # 1 over the degrees of freedom.
-_DENSITY_NOISE = 0.15
+_DENSITY_NOISE = 0.13
 
 
 class Carriers(NamedTuple):

@@ -17,14 +17,14 @@ from smoothjax.inference.leverage import Leverage, noise_shares
 _FEW_ROWS = 24
 # The density in a tail is convex, so a window looks outward: by this share of the distance that
 # would cancel the bias for an exponential tail, up to this share of its width.
-_OUTWARD, _MOST_OUTWARD = 0.55, 0.27
+_OUTWARD, _MOST_OUTWARD = 0.5, 0.25
 # The inverse of a sum of few terms is too large. This share of that is undone, up to this leverage.
 _DEBIAS, _MOST_DEBIASED = 0.5, 0.5
 # A heap holds the fit only if its dual is half this many deviations inside its range.
 _HEAP_DOUBT, _LEAST_BALANCE = 6, 0.01
-# A row with this many times the mean leverage could narrow its own window by its own curvature.
-# That is left out, up to this share of the Hessian.
-_HIGH_LEVERAGE, _MOST_LEFT_OUT = 3, 0.7
+# A row of exceptional leverage could narrow its own window by its own curvature. That is left
+# out, up to this share of the Hessian.
+_MOST_LEFT_OUT = 0.7
 _EDGE = 4.5  # deviations, beyond which a window is taken to be empty
 # A direction whose windows hold no row keeps this share of its curvature, and so gets wider ones.
 _KEPT_SHARE = 1e-3
@@ -87,8 +87,7 @@ class InducedSmoothing(NamedTuple):
         outward = xp.minimum(_OUTWARD * xp.sqrt(widening / support), _MOST_OUTWARD)
         outward, shares = (2 * kink.level - 1) * outward, noise_shares(design)
 
-        hat = self.leverage.hat
-        exceptional = xp.maximum(1 - _HIGH_LEVERAGE * design.size / self.leverage.lengths, 0)
+        hat, exceptional = self.leverage.hat, self.leverage.excess
 
         def through_windows(lengths: Array) -> tuple[Array, Array, Array]:
             return self._curvatures(unit * lengths, shares * lengths, outward)
@@ -128,7 +127,9 @@ class InducedSmoothing(NamedTuple):
             return curved + (1 - own) * self._induced(sharpness, gives, outward, heaped)
 
         curvatures = xp.when(data.largest(-own.min()) > -1, with_induced, curved, cheap=True)
-        return curvatures, curved * gives, data.total((heaped & (errors <= self.floor)).sum()) > 0
+        # An outlier has no curvature, but at an exceptional x it may still have moved the fit.
+        leverages = xp.maximum(curved * gives, own * self.leverage.excess * self.leverage.hat)
+        return curvatures, leverages, data.total((heaped & (errors <= self.floor)).sum()) > 0
 
     def _induced(self, sharpness: Array, gives: Array, outward: Array, heaped: Array) -> Array:
         """The curvature of each row, through a window whose width is 1 over `sharpness`."""
@@ -145,6 +146,7 @@ class InducedSmoothing(NamedTuple):
     def _balance(self, z: Array, seen: Array, heaped: Array) -> Array:
         """An error is inverse to the density, so take the harmonic mean of that on the two sides.
 
+        Where one side holds nearly all, as beside a heap, it falls to the density of the other.
         Its duals split a heap on the fit between the sides. Noise could split it less evenly.
         """
         design, xp, kink = self.design, self.design.xp, self.kink
@@ -158,4 +160,5 @@ class InducedSmoothing(NamedTuple):
         mass += design.eps
         excess = abs(excess + by_duals * heap / (heap + basis / 2))
         excess += doubt * xp.maximum(heap - 2 * basis, 0) / mass
-        return xp.maximum(1 - (excess / mass) ** 2, _LEAST_BALANCE)
+        square = (excess / mass) ** 2
+        return xp.maximum((1 - square) / (1 + square**4), _LEAST_BALANCE)

@@ -6,6 +6,8 @@ from smoothjax._backend import Array
 from smoothjax.design.base import Design
 from smoothjax.design.orthonormal import Orthonormal
 
+_EXCEPTIONAL = 3  # times the mean leverage, the usual rule of thumb
+
 
 def noise_shares(design: Design) -> Array:
     """A row's squared slope, times this and its weight, adds to the variance of the gradient."""
@@ -23,6 +25,8 @@ class Leverage(NamedTuple):
     """The squared length of each row, where the columns are orthonormal."""
     hat: Array
     """The diagonal of the hat matrix, for one observation of each row."""
+    excess: Array
+    """The share of its length by which a row is exceptional; for most rows, 0."""
     variances: Array
     """Of each fitted value, for noise of variance 1. Without weights it equals `hat`."""
     noise: Array
@@ -45,7 +49,8 @@ class Leverage(NamedTuple):
 
         equal = lengths / design.effective_rows, gram / design.effective_rows
         unequal = design.data.largest(shares.max()) * design.effective_rows > 1 + design.eps**0.5
-        return cls(lengths, shares * lengths, *xp.when(unequal, of_unequal_weights, equal))
+        excess = xp.maximum(1 - _EXCEPTIONAL * design.size / lengths, 0)
+        return cls(lengths, shares * lengths, excess, *xp.when(unequal, of_unequal_weights, equal))
 
 
 def _regular(design: Design, gram: Array) -> Array:
