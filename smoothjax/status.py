@@ -66,7 +66,10 @@ LOST_DIGITS = Status.LOST_DIGITS.value
 _MESSAGES = {
     Status.CONVERGED: "The fit converged.",
     Status.MAX_STEPS: "The fit did not converge within max_steps. Raise it, or loosen tol.",
-    Status.SEPARATED: "The classes separate perfectly, so the loss has no minimum. Add a penalty.",
+    Status.SEPARATED: (
+        "The classes separate perfectly, in all rows or in a group of them, so the loss has no "
+        "minimum. Add a penalty, or merge any category that holds only one class."
+    ),
     Status.STALLED: (
         "The fit did not converge: no step lowers the loss any further. Use float64, a wider "
         "bandwidth, or a smooth loss."

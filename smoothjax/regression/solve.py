@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from smoothjax._backend import Array
 from smoothjax.bandwidth.start import Profile
 from smoothjax.bandwidth.window import Window, WindowRule, wanted_share
+from smoothjax.design.base import Design
 from smoothjax.design.prepare import PreparedData
 from smoothjax.losses.base import BaseLoss
 from smoothjax.smoothing.kernels import get_kernel
@@ -14,7 +15,16 @@ from smoothjax.solvers.first_order import descend
 from smoothjax.solvers.newton import Newton
 from smoothjax.solvers.objective import Limits, Objective
 from smoothjax.solvers.screening import is_worth_screening, run_screened
-from smoothjax.status import CONVERGED, MAX_STEPS, RUNNING, SEPARATED, STALLED, first_that_holds
+from smoothjax.solvers.separation import is_separated
+from smoothjax.status import (
+    BAD_PARAMETER,
+    CONVERGED,
+    MAX_STEPS,
+    RUNNING,
+    SEPARATED,
+    STALLED,
+    first_that_holds,
+)
 
 NARROWEST_SHARE = 1e-10
 """Of the first width. Below it, rows of high leverage are lost to rounding."""
@@ -101,9 +111,7 @@ def by_newton(
         objective, rule, iterate = path.run(newton, "steps", until)
 
     ended, no = iterate.status, zero != 0
-    if not loss.attains_zero:
-        separated = newton.limits.reached(iterate.point.value) & (status == RUNNING)
-        ended = first_that_holds(xp, (separated, SEPARATED), otherwise=ended)
+    ended = _unless_separated(design, objective, iterate.point.params, ended)
     if loss.width is not None:
         params = newton.solution(objective, iterate)
         return Smoothed(Solution(params, zero + loss.width, ended, iterate.steps, no), no, zero)
@@ -174,7 +182,15 @@ def by_optax(
     params, steps, status = descend(
         design, objective, optimizer, limits, params, prepared.scale, status
     )
+    status = _unless_separated(design, objective, params, status)
     return Solution(params, 0 * prepared.scale + width, status, steps, design.xp.bool_(False))
+
+
+def _unless_separated(design: Design, objective: Objective, params: Array, status: Array) -> Array:
+    if objective.loss.attains_zero:
+        return status
+    separated = is_separated(design, objective, params, status < BAD_PARAMETER)
+    return first_that_holds(design.xp, (separated, SEPARATED), otherwise=status)
 
 
 def _first_objective(

@@ -107,7 +107,9 @@ class Newton(NamedTuple):
 
         length, rounding = _norm(xp, old.move), self._rounding(objective, point.params)
         radius = xp.select(old.accepted, _GROWTH * length, _GROWTH_AFTER_RETREAT * length)
-        radius = xp.maximum(xp.maximum(radius, old.restarted * old.radius), _ROUNDINGS * rounding)
+        # Short steps across the valley of a steep logistic loss say nothing of how long it is.
+        kept = old.restarted | (old.accepted & (not objective.loss.attains_zero))
+        radius = xp.maximum(xp.maximum(radius, kept * old.radius), _ROUNDINGS * rounding)
         due = accepted
         if not self.is_small:
             due = accepted & (deep | (~precise & self._wants_hessian(objective, old, point)))
