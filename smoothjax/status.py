@@ -71,8 +71,8 @@ _MESSAGES = {
         "minimum. Add a penalty, or merge any category that holds only one class."
     ),
     Status.STALLED: (
-        "The fit did not converge: no step lowers the loss any further. Use float64, a wider "
-        "bandwidth, or a smooth loss."
+        "The fit did not converge: no step lowers the loss any further. Use float64, a looser "
+        "tol, a wider bandwidth, or a smooth loss."
     ),
     Status.BAD_PARAMETER: (
         "A parameter is out of range. Levels lie strictly between 0 and 1; bandwidths, thresholds "

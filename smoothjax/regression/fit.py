@@ -68,7 +68,8 @@ def fit(
         found from least squares whatever this is, so that the answer does not depend on it.
     tol
         Stop within about this many standard errors of the minimiser. The default is between 1e-6
-        and 5e-3. For an exact fit it is the relative duality gap, 1e-11 by default.
+        and 5e-3, or the least that rounding allows; if yours is less than that, the fit stalls.
+        For an exact fit it is the relative duality gap, 1e-11 by default.
         With a penalty it bounds the error in the optimality conditions, relative to the root mean
         square slope of the loss: 1e-5 by default.
     max_steps

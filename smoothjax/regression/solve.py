@@ -12,7 +12,7 @@ from smoothjax.smoothing.kernels import get_kernel
 from smoothjax.solvers.continuation import Continuation, Toward, never
 from smoothjax.solvers.exact import ExactProblem, ExactSolution, doubtful_count
 from smoothjax.solvers.first_order import descend
-from smoothjax.solvers.newton import Newton
+from smoothjax.solvers.newton import Iterate, Newton
 from smoothjax.solvers.objective import Limits, Objective
 from smoothjax.solvers.screening import is_worth_screening, run_screened
 from smoothjax.solvers.separation import is_separated
@@ -111,16 +111,19 @@ def by_newton(
         objective, rule, iterate = path.run(newton, "steps", until)
 
     ended, no = iterate.status, zero != 0
-    ended = _unless_separated(design, objective, iterate.point.params, ended)
+    reported = ended if options.tol is None else _unless_short_of_tol(newton, iterate)
+    reported = _unless_separated(design, objective, iterate.point.params, reported)
     if loss.width is not None:
         params = newton.solution(objective, iterate)
-        return Smoothed(Solution(params, zero + loss.width, ended, iterate.steps, no), no, zero)
+        return Smoothed(Solution(params, zero + loss.width, reported, iterate.steps, no), no, zero)
     # The exact solver never gets lost, so it also takes over from a search that has.
     lost = (ended == STALLED) | (ended == MAX_STEPS) & (options.max_steps is None)
     needs_exact = may_need_exact(loss) and (rule.rootless | lost) & (status == RUNNING)
     sharp = not may_need_exact(loss) and rule.rootless & (ended == CONVERGED)
     params = newton.solution(objective, iterate, at_zero=sharp)
-    solution = Solution(params, objective.loss.width, ended, iterate.steps, no | sharp)
+    solution = Solution(
+        params, objective.loss.width, xp.select(sharp, ended, reported), iterate.steps, no | sharp
+    )
     return Smoothed(solution, no | needs_exact, Window(*iterate.point.watched).mass)
 
 
@@ -184,6 +187,12 @@ def by_optax(
     )
     status = _unless_separated(design, objective, params, status)
     return Solution(params, 0 * prepared.scale + width, status, steps, design.xp.bool_(False))
+
+
+def _unless_short_of_tol(newton: Newton, iterate: Iterate) -> Array:
+    """A default tolerance gives way to rounding, but the caller's own does not."""
+    short = (iterate.status == CONVERGED) & ~newton.is_within_tol(iterate.point)
+    return first_that_holds(newton.design.xp, (short, STALLED), otherwise=iterate.status)
 
 
 def _unless_separated(design: Design, objective: Objective, params: Array, status: Array) -> Array:

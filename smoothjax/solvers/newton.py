@@ -23,8 +23,6 @@ _LEAST_RETREAT, _MOST_RETREAT = 0.1, 0.5
 _GROWTH, _GROWTH_AFTER_RETREAT = 8, 2
 # A sum of many terms is off by about this many roundings.
 _ROUNDINGS, _SLOPE_ROUNDINGS = 64, 8
-# A gradient within this many standard errors is as small as matters, if rounding allows no less.
-_HARMLESS = 0.1
 
 # Up to this many multiplications, a Hessian costs less than the rest of a step.
 _SMALL_HESSIAN = 2e5
@@ -74,7 +72,7 @@ class Iterate(NamedTuple):
 class Newton(NamedTuple):
     design: Design
     limits: Limits
-    """Its `tol` is a distance from the minimiser, in standard errors."""
+    """Its `tol` is a distance from the minimiser, in standard errors, if rounding allows."""
     knows_hessian: bool = False
     """Whether the first inverse Hessian is so good that another is not worth even a little."""
 
@@ -121,7 +119,7 @@ class Newton(NamedTuple):
         if waits:
             needed = accepted & (done | deep | (self._crowd(objective, point) < _CROWD))
             point = self._with_drift(objective, point, needed)
-        status = self._status(old, point, accepted, done, stuck=~accepted & (length <= rounding))
+        status = self._status(old, point, accepted, done, rounding)
         forward = direction * (radius / xp.maximum(reach, radius))
         # Back to the root of the slope along the step, by the secant rule.
         share = xp.fmin(xp.fmax(before / (before - after), _LEAST_RETREAT), _MOST_RETREAT)
@@ -160,18 +158,26 @@ class Newton(NamedTuple):
         return xp.when(due, of_curved_rows, updated), curvature
 
     def _status(
-        self, old: Iterate, new: Point, accepted: Array, done: Array, stuck: Array
+        self, old: Iterate, new: Point, accepted: Array, done: Array, rounding: Array
     ) -> Array:
         xp = self.design.xp
-        harmless = new.in_standard_errors(self.design, old.point.gradient) <= _HARMLESS
+        stuck = ~accepted & (_norm(xp, old.move) <= rounding)
+        only_rounding = _norm(xp, old.point.gradient) <= _ROUNDINGS * rounding * old.point.curvature
         return first_that_holds(
             xp,
             (accepted & ~xp.isfinite(_norm(xp, new.gradient)), NOT_FINITE),
-            ((accepted & done) | (stuck & harmless), CONVERGED),
+            ((accepted & done) | (stuck & only_rounding), CONVERGED),
             (stuck, STALLED),
             (old.steps + 1 >= self.limits.max_steps, MAX_STEPS),
             otherwise=RUNNING,
         )
+
+    def is_within_tol(self, point: Point) -> Array:
+        """Where the residuals are only rounding, there is no standard error to measure by."""
+        design, limits = self.design, self.limits
+        noiseless = point.slope_square <= (_ROUNDINGS * limits.resolution * point.curvature) ** 2
+        precise = point.in_standard_errors(design, point.gradient) <= limits.tol
+        return precise | noiseless | limits.reached(point.value)
 
     @property
     def is_small(self) -> bool:

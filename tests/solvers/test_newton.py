@@ -48,3 +48,26 @@ def test_it_stops_at_its_limit_of_steps():
 def test_a_constant_float32_response_converges_to_the_kernels_quantile():
     fit = sj.fit(np.empty((8, 0), "f4"), np.ones(8, "f4"), sj.Quantile(0.75, 0.05))
     assert_allclose(fit.intercept, 1 + 0.05 * special.ndtri(0.75), rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", [sj.Quantile(0.7, 0.5), sj.Quantile([0.3, 0.7]), sj.Huber()])
+def test_a_tol_that_rounding_forbids_stalls_and_the_default_does_not(loss):
+    X, y = heavy_tailed(300, 3)
+    X, y = X.astype("f4"), (y + 1000 * X[:, 0]).astype("f4")
+    default = sj.fit(X, y, loss)
+    with pytest.warns(sj.ConvergenceWarning, match="looser tol"):
+        strict = sj.fit(X, y, loss, tol=1e-9)
+    assert np.all(strict.status == sj.Status.STALLED)
+    assert_allclose(strict.params, default.params, atol=5e-3)
+    assert np.all(sj.fit(X.astype("f8"), y, loss, tol=1e-9).status == sj.Status.CONVERGED)
+
+
+def test_a_step_that_is_stuck_at_a_kink_has_not_converged():
+    X, y = heavy_tailed(2000, 1)
+    with pytest.warns(sj.ConvergenceWarning):
+        sj.fit(X, y, sj.Loss(abs), tol=1e-4)
+
+
+def test_an_exact_line_is_within_any_tol():
+    x = np.linspace(0, 1, 50)
+    assert_allclose(sj.fit(x, 0.3 + 0.7 * x, sj.Squared(), tol=1e-9).params, [0.3, 0.7])
