@@ -34,7 +34,7 @@ def _span(samples, ends):
 
 
 def _of_peer(peer, samples, level):
-    """It is not told of any clusters or order, for which it has no option."""
+    """It is not told of any clusters or order."""
     X, y, _, options = zip(*samples, strict=True)
     if level is HUBER or "weights" in options[0] or X[0].shape[1] > 20:
         return None

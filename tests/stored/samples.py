@@ -1,7 +1,8 @@
 """One result of each kind that users pickle, and the questions that it must still answer.
 
-To store a new format, run `python -m tests.stored.samples tests/stored/version_N` at the commit
-that introduces it. The files of an earlier version never change.
+To store a new format, run `python -m tests.stored.samples tests/stored/version_N <names>` at
+the commit that introduces it, for the samples whose format has changed.
+The files of an earlier version never change.
 """
 
 import pickle
@@ -89,7 +90,7 @@ if __name__ == "__main__":
     from tests.stored import samples  # so that pickles name this module, and not __main__
 
     folder = Path(sys.argv[1])
-    for name, make in samples.SAMPLES.items():
-        result = make()
+    for name in sys.argv[2:]:
+        result = samples.SAMPLES[name]()
         stored = result, [np.asarray(answer) for answer in answers(result)]
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored, protocol=5))

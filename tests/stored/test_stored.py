@@ -15,13 +15,16 @@ HERE = Path(__file__).parent
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def load(name):
-    return pickle.loads((HERE / "version_1" / f"{name}.pickle").read_bytes())
+def load(name, version="version_1"):
+    return pickle.loads((HERE / version / f"{name}.pickle").read_bytes())
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_stored_result_gives_its_stored_answers(name):
-    result, expected = load(name)
+LATER = [(path.stem, path.parent.name) for path in sorted(HERE.glob("version_[2-9]/*.pickle"))]
+
+
+@pytest.mark.parametrize(("name", "version"), [(name, "version_1") for name in SAMPLES] + LATER)
+def test_a_stored_result_gives_its_stored_answers(name, version):
+    result, expected = load(name, version)
     for found, wanted in zip(answers(result), expected, strict=True):
         if wanted.dtype.kind == "f":
             assert_allclose(found, wanted, rtol=1e4 * np.finfo(wanted.dtype).eps)
