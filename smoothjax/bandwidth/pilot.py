@@ -14,7 +14,6 @@ from smoothjax.design.prepare import PreparedData
 from smoothjax.design.standardized import Standardized
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.composite import Composite
-from smoothjax.solvers.continuation import Review
 from smoothjax.solvers.implicit import Conditions, Minimiser, WidthEquation
 from smoothjax.solvers.objective import Limits, Objective
 from smoothjax.solvers.penalised import ROUGH_TOL, PenalisedSolver
@@ -30,8 +29,6 @@ _ROWS_TO_SEE_BIAS = 30
 # Only ties narrow a window to this share of one that covered the residuals. A kink then gets its
 # exact fit, and any other loss stays that narrow.
 _TIED_SHARE, _NARROWEST_SHARE = 1 / 500, 1e-8
-# A window covers the residuals if at least this share of them is about as wide as itself.
-_COVERED = 0.8
 # The share of the universal threshold that leaves some noise in, and so little signal out.
 _NOISE_SHARE = 0.6
 # With this many columns, a trace of the lasso stays to keep the Hessian small.
@@ -67,8 +64,12 @@ def pilot(
     tol = limits.tol if precise else ROUGH_TOL
     solver = PenalisedSolver(prepared, lambda loss: _lasso(design, loss), limits, rough_tol=tol)
     checks_bias = design.effective_rows >= _ROWS_TO_SEE_BIAS * design.size
-    narrowest = _narrowest(prepared, loss, first)
-    rule = _PilotRule.of(_share(design, loss), narrowest, NEAR_ROOT, math.inf, checks_bias)
+    depth = _TIED_SHARE if loss.piecewise_linear else _NARROWEST_SHARE
+    floor = prepared.narrowest_width(loss)
+    narrowest = xp.maximum(depth * first, floor)
+    rule = WindowRule.of(
+        _share(design, loss), narrowest, depth, floor, NEAR_ROOT, math.inf, checks_bias
+    )
     objective, rule, last = solver.follow(
         Objective(loss.with_width(first)), rule, prepared.guess, status
     )
@@ -82,26 +83,6 @@ def pilot(
     fit = Minimiser(last.point.params, width, last.status >= BAD_PARAMETER, rule.rootless, free)
     at_end = 0 * width if loss.piecewise_linear else width
     return Pilot(xp.select(rule.rootless, at_end, width * xp.exp(rule.rest)), fit)
-
-
-class _PilotRule(WindowRule):
-    """It tells ties from a strong signal.
-
-    The lasso leaves a share of the width in every residual, so under a strong signal the window
-    stays full as it narrows. Ties keep it full too, but they leave other rows far outside.
-    """
-
-    def propose(self, solver: Any, objective: Objective, review: Review) -> tuple[Any, ...]:
-        xp, loss = solver.design.xp, objective.loss
-        covered = Window(*review.point.watched).coverage(xp) > _COVERED
-        lower = xp.minimum(self.narrowest, _narrowest(solver.prepared, loss, loss.width))
-        rule = self._replace(narrowest=xp.select(covered, lower, self.narrowest))
-        return WindowRule.propose(rule, solver, objective, review)
-
-
-def _narrowest(prepared: PreparedData, loss: BaseLoss, covering: Array) -> Array:
-    share = _TIED_SHARE if loss.piecewise_linear else _NARROWEST_SHARE
-    return prepared.design.xp.maximum(share * covering, prepared.narrowest_width(loss))
 
 
 def _share(design: Standardized, loss: BaseLoss) -> Array:

@@ -49,6 +49,8 @@ _FEWEST_ROWS, _FEWEST_BIASED = 0.25, 1
 # A window is stuck if its mass falls more slowly than this power of its width. Within this factor
 # of the narrowest width, that ends the search, as Newton's method only crawls from there on.
 _STUCK, _SUSPECT = 0.5, 30
+# A window covers the residuals if at least this share of them is about as wide as itself.
+_COVERED = 0.8
 
 _LEAST_REST = 0.1  # of a window that holds everything, whose width must still come down
 _WIDENING = 2
@@ -113,6 +115,10 @@ class WindowRule(NamedTuple):
     share: Array
     narrowest: Array
     """The root is not looked for below this."""
+    depth: Array
+    """While a window covers the residuals, `narrowest` falls to this share of its width."""
+    floor: Array
+    """But never below this."""
     tol: Array
     """Of the log width."""
     drift_tol: Array
@@ -136,13 +142,22 @@ class WindowRule(NamedTuple):
 
     @classmethod
     def of(
-        cls, share: Array, narrowest: Array, tol: Any, drift_tol: Any, checks_bias: Any
+        cls,
+        share: Array,
+        narrowest: Array,
+        depth: float,
+        floor: Array,
+        tol: Any,
+        drift_tol: Any,
+        checks_bias: Any,
     ) -> "WindowRule":
         """For a batch of the shape of `narrowest`."""
         zero = namespace(narrowest).zeros_like(narrowest)
         settings = (
             zero + share,
             narrowest,
+            zero + depth,
+            zero + floor,
             zero + tol,
             zero + drift_tol,
             (zero == 0) & checks_bias,
@@ -162,13 +177,14 @@ class WindowRule(NamedTuple):
         # Where the fit can follow the rows in the window, narrowing it sheds none of them.
         unexplained = review.unexplained / (loss.width * loss.window_scale) ** 2
         elasticity = xp.minimum(window.variance, unexplained) + design.eps
-        rule, step = self, _newton_step(xp, held, self.share + pulled, elasticity)
+        rule = self._below_signal(xp, window, loss.width)
+        step = _newton_step(xp, held, rule.share + pulled, elasticity)
         if loss.quantile_level is not None:
-            rule = self._without_bias(design, loss, point, near_root=abs(step) <= NEAR_ROOT)
+            rule = rule._without_bias(design, loss, point, near_root=abs(step) <= NEAR_ROOT)
             step = _newton_step(xp, held, rule.share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (rule.share + pulled))
-            tied = stuck & (loss.width < _SUSPECT * self.narrowest)
+            tied = stuck & (loss.width < _SUSPECT * rule.narrowest)
             rule = rule._replace(rootless=rule.rootless | tied)
 
         step = xp.minimum(xp.maximum(step, xp.log(review.least_factor)), math.log(_WIDENING))
@@ -177,10 +193,20 @@ class WindowRule(NamedTuple):
         drift = point.in_standard_errors(design, point.drift)
         solved = (abs(step) <= self.tol) & (abs(step) * drift <= self.drift_tol)
         step, rest = xp.select(solved | rule.rootless, (0 * step, step), (step, 0 * step))
-        width = xp.maximum(loss.width * xp.exp(step), self.narrowest).astype(design.dtype)
-        rootless = rule.rootless | (width <= self.narrowest)
+        width = xp.maximum(loss.width * xp.exp(step), rule.narrowest).astype(design.dtype)
+        rootless = rule.rootless | (width <= rule.narrowest)
         rule = rule._replace(rootless=rootless, last_step=step, bound=bound, rest=rest)
         return objective.with_width(width), rule, width == loss.width
+
+    def _below_signal(self, xp: Any, window: Window, width: Array) -> "WindowRule":
+        """Tell ties from a strong signal.
+
+        A start, or a lasso, leaves a share of the signal in every residual, so the window stays
+        full as it narrows. Ties keep it full too, but they leave other rows far outside.
+        """
+        lower = xp.minimum(self.narrowest, xp.maximum(self.depth * width, self.floor))
+        covered = window.coverage(xp) > _COVERED
+        return self._replace(narrowest=xp.select(covered, lower, self.narrowest))
 
     def _without_bias(
         self, design: Any, loss: BaseLoss, point: Point, near_root: Array

@@ -30,6 +30,8 @@ NARROWEST_SHARE = 1e-10
 """Of the first width. Below it, rows of high leverage are lost to rounding."""
 # A quantile's first width is an estimate of its root. With none this far below, there are ties.
 _TIED_SHARE = 1 / 100
+# But a window that covers the residuals is no such estimate, and the root may be this far below it.
+_DEPTH = 1e-4
 
 # Default tolerances, in standard errors. Each further digit costs a pass or two. They are spent
 # where passes are cheap, and not where the choice of width moves the fit far more than they would.
@@ -207,13 +209,15 @@ def _first_objective(
 ) -> tuple[Objective, Any]:
     """And the rule that leads from this width to that of `loss`."""
     design, xp = prepared.design, prepared.design.xp
-    least_share = _TIED_SHARE if may_need_exact(loss) else NARROWEST_SHARE
-    narrowest = xp.maximum(prepared.narrowest_width(loss), least_share * width)
+    floor = xp.maximum(prepared.narrowest_width(loss), NARROWEST_SHARE * width)
+    narrowest = xp.maximum(floor, _TIED_SHARE * width) if may_need_exact(loss) else floor
     objective = Objective(loss.with_width(xp.maximum(width, narrowest)))
     if loss.width is not None:
         return objective, Toward(xp.maximum(loss.width, narrowest)) if loss.width_name else None
     share = wanted_share(loss, design.effective_rows, design.size)
-    return objective, WindowRule.of(share, narrowest, _WIDTH_TOL * tol, tol, checks_bias=True)
+    return objective, WindowRule.of(
+        share, narrowest, _DEPTH, floor, _WIDTH_TOL * tol, tol, checks_bias=True
+    )
 
 
 def _has_no_root(path: Continuation) -> Array:
