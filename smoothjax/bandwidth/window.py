@@ -42,6 +42,9 @@ _HARMLESS_DRIFT = 0.15
 _MOST_MASS = 1.5
 NEAR_ROOT = 0.15
 """Bias is judged once the width is within this share of the root."""
+# Short of the root, the squared drift must pass its limit by this factor. A closer call waits for
+# the root, so that the way there does not decide it.
+_CLEAR_BIAS = 2
 # A window gives way to the exact fit if it is to hold fewer rows than this; or if it has shown
 # bias, than this.
 _FEWEST_ROWS, _FEWEST_BIASED = 0.25, 1
@@ -180,7 +183,7 @@ class WindowRule(NamedTuple):
         rule = self._below_signal(xp, window, loss.width)
         step = _newton_step(xp, held, rule.share + pulled, elasticity)
         if loss.quantile_level is not None:
-            rule = rule._without_bias(design, loss, point, near_root=abs(step) <= NEAR_ROOT)
+            rule = rule._without_bias(design, loss, point, to_root=abs(step))
             step = _newton_step(xp, held, rule.share + pulled, elasticity)
             # A window that stays full as it narrows holds ties, which only the exact fit honours.
             stuck = (elasticity < _STUCK) & (held > 2 * (rule.share + pulled))
@@ -209,15 +212,16 @@ class WindowRule(NamedTuple):
         return self._replace(narrowest=xp.select(covered, lower, self.narrowest))
 
     def _without_bias(
-        self, design: Any, loss: BaseLoss, point: Point, near_root: Array
+        self, design: Any, loss: BaseLoss, point: Point, to_root: Array
     ) -> "WindowRule":
         """With half the share, and a fresh search, if the fit still moves with the width."""
         xp = design.xp
         # Short of the minimiser, the drift holds some of the gradient that is left.
         drift, left = (point.in_standard_errors(design, x) for x in (point.drift, point.gradient))
         mass = xp.minimum(Window(*point.watched).mass, _MOST_MASS * self.share)
-        biased = _is_biased(loss, design.size, drift**2 - left**2, mass)
-        biased &= self.checks_bias & near_root
+        square = (drift**2 - left**2) / xp.select(to_root <= self.tol, 1, _CLEAR_BIAS)
+        biased = _is_biased(loss, design.size, square, mass)
+        biased &= self.checks_bias & (to_root <= NEAR_ROOT)
         halved = self._replace(
             share=self.share / 2, bound=self.bound + math.inf, last_step=0 * self.last_step
         )
