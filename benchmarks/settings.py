@@ -37,9 +37,9 @@ def heavy_tail(rng, level, rows):
     return Sample(*location_scale(rng, "t(2)", level, rows, columns=2), {})
 
 
-def leverage(rng, level, rows):
+def leverage(rng, level, rows, spread=(0.5, 0.5)):
     """A lognormal x, and noise that grows with it."""
-    return _linear(rng.lognormal(size=(rows, 1)), rng.normal(size=rows), level, (0.5, 0.5))
+    return _linear(rng.lognormal(size=(rows, 1)), rng.normal(size=rows), level, spread)
 
 
 INCOMES = engel()[0] / 1000
@@ -73,6 +73,19 @@ def zeros(rng, level, rows=1000):
     y = np.maximum(np.log(0.65 / rng.uniform(size=rows)), 0)
     truth = np.array([max(np.log(0.65 / (1 - level)), 0), 0])
     return Sample(rng.integers(2, size=(rows, 1)), y, truth, {})
+
+
+def heaped(rng, level, digits, rows=1500):
+    """Half of y is rounded to fives, and the rest to some digits. A dummy has no effect."""
+    y = rng.normal(40, 9, rows)
+    y = np.where(rng.uniform(size=rows) < 0.5, 5 * (y / 5).round(), y.round(digits))
+    return Sample(rng.integers(2, size=(rows, 1)), y, np.array([np.nan, 0]), {})
+
+
+def binary(rng, level, rows=400):
+    """y is 1 or 2, about evenly, whatever a dummy is."""
+    y = 1 + (rng.uniform(size=rows) < 0.49)
+    return Sample(rng.integers(2, size=(rows, 1)), y, np.array([1, 0]), {})
 
 
 def _shared(rng, clusters):
@@ -134,6 +147,7 @@ HARD = {
     "t(2), 1,000 rows": (partial(heavy_tail, rows=1000), [0.99]),
     "lognormal x, 30 rows": (partial(leverage, rows=30), [HUBER, 0.5]),
     "lognormal x, 200 rows": (partial(leverage, rows=200), [HUBER, 0.5, 0.9]),
+    "noise in proportion, 30 rows": (partial(leverage, rows=30, spread=(0, 1)), [HUBER, 0.5]),
     "Engel's x": (incomes, [HUBER, 0.1, 0.5]),
     "a dummy of 5 rows": (partial(rare_dummy, ones=5), [HUBER, 0.5, 0.9]),
     "a dummy of 20 rows": (partial(rare_dummy, ones=20), [HUBER, 0.5, 0.9]),
@@ -142,6 +156,9 @@ HARD = {
     "Poisson(1.7), 200 rows": (partial(counts, mean=1.7, rows=200), [0.5, 0.9]),
     "rounded, slopes 0.2": (partial(rounded, slope=0.2), [0.5, 0.9]),
     "rounded, slopes 1.3": (partial(rounded, slope=1.3), [0.5, 0.9]),
+    "fives among integers": (partial(heaped, digits=0), [0.25, 0.4]),
+    "fives among reals": (partial(heaped, digits=9), [0.25, 0.4]),
+    "two values": (binary, [0.5]),
     "35% zeros": (zeros, [0.2, 0.36, 0.5]),
     "5 clusters": (partial(clustered, sizes=[100] * 5), [HUBER, 0.5]),
     "10 clusters": (partial(clustered, sizes=[100] * 10), [HUBER, 0.5, 0.9]),

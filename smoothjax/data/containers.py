@@ -15,6 +15,8 @@ from smoothjax.data.sparse import is_sparse
 # How the names of the types of dates and times begin, in NumPy, pandas, polars and Arrow.
 _TIMES = ("date", "duration", "period", "time")
 
+_SHARED_LABELS = 0.95
+
 
 def numeric(name: str, value: ArrayLike) -> Any:
     """A JAX array as it is; anything else as a NumPy array of real numbers.
@@ -80,12 +82,18 @@ def require_same_order(**arrays: ArrayLike) -> None:
     """Rows are paired by position, so pandas objects must not list the same rows differently."""
     indexes = [(name, value.index) for name, value in arrays.items() if _is_pandas(value)]
     for (name, index), (other_name, other) in itertools.combinations(indexes, 2):
-        if not index.equals(other) and set(index) == set(other) and len(index) == len(other):
+        if not index.equals(other) and _are_shuffled(index, other):
             raise ValueError(
                 f"{name} and {other_name} have the same row labels in different orders. Pass "
                 f"{other_name}.loc[{name}.index] to pair rows by label, or {other_name}.to_numpy() "
                 "to pair them by position."
             )
+
+
+def _are_shuffled(index: Any, other: Any) -> bool:
+    """Whether nearly all labels are shared, in another order. Fewer may be so by chance."""
+    first, second = index[index.isin(other)], other[other.isin(index)]
+    return len(first) >= _SHARED_LABELS * len(index) and list(first) != list(second)
 
 
 def matrix(X: ArrayLike) -> Any:

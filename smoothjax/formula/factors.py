@@ -136,9 +136,16 @@ def _summary(value: Any, rows: int) -> Any:
 def _depends_on_other_rows(found: Evaluated, table: Table, variables: Mapping[str, Any]) -> bool:
     """As ranks do. A lag does not count: without the row that it needs, it is missing."""
     rows = len(table.index)
-    for place, length in enumerate(_PROBED_ROWS, start=1):
-        start = place * rows // (len(_PROBED_ROWS) + 1)
-        run = slice(start, start + length)
+    starts = np.linspace(0, rows, len(_PROBED_ROWS) + 2, dtype=int)[1:-1]
+    runs = [
+        slice(start, start + length) for start, length in zip(starts, _PROBED_ROWS, strict=True)
+    ]
+    single = found.values.single
+    if single is not None and single.dtype.kind in "iuf" and len(single):
+        # Alone, the row with the highest code or rank would have the lowest.
+        highest = np.flatnonzero(found.values.present)[single.argmax()]
+        runs.append(slice(highest, highest + 1))
+    for run in runs:
         try:
             alone = repeat(found.recipe, table.take(run), variables).values
         except ValueError:

@@ -23,6 +23,9 @@ _PLENTY = 100
 _UNSEEN_SHARE = 1e-3
 # Nor is there if two rows decide it: about so many, with about this leverage, carry this share.
 _PAIR, _PAIR_LEVERAGE, _PAIR_SHARE = 2.2, 0.45, 0.9
+# Noise often grows with x, and the few rows far out cannot show whether it does. So such a row
+# is given more variance, by this times the cube of its leverage.
+_EXCEPTIONAL_NOISE = 20
 # Measured: the noise in a density costs as much as this, over the rows on the thinner side, adds to
 # 1 over the degrees of freedom.
 _DENSITY_NOISE = 0.13
@@ -59,11 +62,11 @@ class Carriers(NamedTuple):
         levered, unseen = design.gram(shares * leverage.variances), of_rows_above(MOST_LEVERAGE)
         rows, clusters = 1 / along(levered), None
         if room:
-            rows, clusters = _counts(design, directions, room)
+            rows, clusters = _counts(design, leverage, directions, room)
             unseen = unseen + _of_single_clusters(design, leverage, room)
         else:
             few = rows.min() * side < _PLENTY
-            rows = xp.when(few, lambda: _counts(design, directions, 0)[0], rows)
+            rows = xp.when(few, lambda: _counts(design, leverage, directions, 0)[0], rows)
         pair = (rows < _PAIR) & (along(of_rows_above(_PAIR_LEVERAGE)) > _PAIR_SHARE)
         rows = xp.where(pair | (along(unseen) > _UNSEEN_SHARE), xp.nan, rows)
         forms = (effects @ gram @ effects.T for gram in (leverage.noise, levered, unseen))
@@ -106,20 +109,26 @@ class Freedom(NamedTuple):
         return xp.minimum(xp.maximum(1 / inverse, 1), most)
 
 
-def _counts(design: Design, directions: Array, room: int) -> tuple[Array, Array | None]:
-    """Of the rows and of the clusters, for directions of variance 1."""
-    xp, coefs = design.xp, design.stored_coef(directions.T)
+def _counts(
+    design: Design, leverage: Leverage, directions: Array, room: int
+) -> tuple[Array, Array | None]:
+    """Of the rows and of the clusters. Rows at an exceptional x are taken to be noisier."""
+    xp, coefs, data = design.xp, design.stored_coef(directions.T), design.data
+    noise = 1 + _EXCEPTIONAL_NOISE * leverage.excess * leverage.hat**3
 
-    def block(X: Any, weights: Array, shares: Array, ids: Array) -> Any:
-        squares = X.apply(coefs)
+    def block(X: Any, weights: Array, shares: Array, noise: Array, ids: Array) -> Any:
+        squares, variances = X.apply(coefs), weights * shares * noise
         squares *= squares
-        parts = [xp.segment_sum((weights * shares)[:, None] * squares, ids, room)] if room else []
+        if room:
+            parts = xp.segment_sum(variances[:, None] * squares, ids, room)
+        else:
+            parts = xp.matmul(variances, squares)[None]
         squares *= squares
-        return (xp.matmul(weights * shares**3, squares), *parts), ()
+        return (parts, xp.matmul(variances * shares**2 * noise, squares)), ()
 
-    data = design.data
-    (fourths, *parts), _ = data.sweep(block, data.weights, noise_shares(design), data.ids)
-    return 1 / fourths, 1 / (parts[0] ** 2).sum(axis=0) if room else None
+    (parts, fourths), _ = data.sweep(block, data.weights, noise_shares(design), noise, data.ids)
+    square = parts.sum(axis=0) ** 2
+    return square / fourths, square / (parts**2).sum(axis=0) if room else None
 
 
 def _of_single_clusters(design: Design, leverage: Leverage, room: int) -> Array:

@@ -271,7 +271,9 @@ def _level(
     elif kind == "nid":
         fit = fit.with_hessian(quotient_hessian(prepared, loss, *nearby))
     scores, freedom = noise.scores(design, examiner.leverage, fit, rows)
-    return _Level(fit.bread(design), scores, design.changes(fit.jumps)), fit.diagnosis, freedom
+    bread = fit.bread(design)
+    jumps = design.changes(fit.jumps) * (bread != 0).any(axis=1, keepdims=True)  # unless held
+    return _Level(bread, scores, jumps), fit.diagnosis, freedom
 
 
 def _between(design: Any, noise: Noise, a: _Level, b: _Level) -> Array:

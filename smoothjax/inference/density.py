@@ -20,11 +20,11 @@ _FEW_ROWS = 24
 _OUTWARD, _MOST_OUTWARD = 0.5, 0.25
 # The inverse of a sum of few terms is too large. This share of that is undone, up to this leverage.
 _DEBIAS, _MOST_DEBIASED = 0.5, 0.5
-# A heap holds the fit only if its dual is half this many deviations inside its range.
-_HEAP_DOUBT, _LEAST_BALANCE = 6, 0.01
+_LEAST_BALANCE = 0.1  # so that a window with one empty side does not widen without end
 # A row of exceptional leverage could narrow its own window by its own curvature. That is left
 # out, up to this share of the Hessian.
 _MOST_LEFT_OUT = 0.7
+_DUAL_SHARE = 0.6
 _EDGE = 4.5  # deviations, beyond which a window is taken to be empty
 # A direction whose windows hold no row keeps this share of its curvature, and so gets wider ones.
 _KEPT_SHARE = 1e-3
@@ -76,6 +76,10 @@ class InducedSmoothing(NamedTuple):
     """The narrowest window."""
     least: Array
     """The same for each row, as a lattice needs."""
+    pins: Array
+    """Which rows are in a heap that holds the fit in place."""
+    ignored: Array
+    """Which rows are in a heap that does not, and is on no lattice."""
 
     def settle(self, spread: Array) -> Windows:
         """The Hessian that agrees with the windows it implies. Residuals have this `spread`."""
@@ -129,7 +133,11 @@ class InducedSmoothing(NamedTuple):
         curvatures = xp.when(data.largest(-own.min()) > -1, with_induced, curved, cheap=True)
         # An outlier has no curvature, but at an exceptional x it may still have moved the fit.
         leverages = xp.maximum(curved * gives, own * self.leverage.excess * self.leverage.hat)
-        return curvatures, leverages, data.total((heaped & (errors <= self.floor)).sum()) > 0
+        return (
+            curvatures,
+            leverages,
+            data.total(((heaped | self.pins) & (errors <= self.floor)).sum()) > 0,
+        )
 
     def _induced(self, sharpness: Array, gives: Array, outward: Array, heaped: Array) -> Array:
         """The curvature of each row, through a window whose width is 1 over `sharpness`."""
@@ -139,26 +147,23 @@ class InducedSmoothing(NamedTuple):
         z = (kink.residuals * sharpness + lean - outward).clip(-_EDGE, _EDGE)
         seen = xp.exp(-0.5 * z * z) * (abs(z) < _EDGE)
         peak = self._balance(z, seen, heaped) * (kink.right - kink.left) / math.sqrt(2 * math.pi)
-        curvatures, centrality = peak * seen * sharpness, 4 * kink.level * (1 - kink.level)
+        curvatures, centrality = (
+            peak * seen * sharpness * ~self.ignored,
+            4 * kink.level * (1 - kink.level),
+        )
         leverages = xp.minimum(curvatures * gives, _MOST_DEBIASED)
         return curvatures * (1 + _DEBIAS * centrality * leverages)
 
     def _balance(self, z: Array, seen: Array, heaped: Array) -> Array:
         """An error is inverse to the density, so take the harmonic mean of that on the two sides.
 
-        Where one side holds nearly all, as beside a heap, it falls to the density of the other.
-        Its duals split a heap on the fit between the sides. Noise could split it less evenly.
+        The rows on an exact fit lie in part where their duals say, and heaps on neither side.
         """
         design, xp, kink = self.design, self.design.xp, self.kink
-        sides, on_fit = (2 * z).clip(-1, 1), seen * heaped
         duals = (2 * kink.slopes - kink.left - kink.right) / (kink.right - kink.left)
-        mass, excess, heap, by_duals = design.data.weighted_sums(
-            seen, seen * sides, on_fit, on_fit * (duals - sides)
+        sides = (2 * z).clip(-1, 1)
+        sides = xp.where(
+            self.pins | self.ignored, 0, sides + heaped * _DUAL_SHARE * (duals - sides)
         )
-        basis = design.size / design.effective_rows  # the share that any exact fit passes through
-        doubt = _HEAP_DOUBT * xp.sqrt(kink.level * (1 - kink.level) * basis)
-        mass += design.eps
-        excess = abs(excess + by_duals * heap / (heap + basis / 2))
-        excess += doubt * xp.maximum(heap - 2 * basis, 0) / mass
-        square = (excess / mass) ** 2
-        return xp.maximum((1 - square) / (1 + square**4), _LEAST_BALANCE)
+        mass, excess = design.data.weighted_sums(seen, seen * sides)
+        return xp.maximum(1 - (excess / (mass + design.eps)) ** 2, _LEAST_BALANCE)

@@ -27,6 +27,7 @@ class Leverage(NamedTuple):
     """The diagonal of the hat matrix, for one observation of each row."""
     excess: Array
     """The share of its length by which a row is exceptional; for most rows, 0."""
+    inverse_gram: Array
     variances: Array
     """Of each fitted value, for noise of variance 1. Without weights it equals `hat`."""
     noise: Array
@@ -50,7 +51,13 @@ class Leverage(NamedTuple):
         equal = lengths / design.effective_rows, gram / design.effective_rows
         unequal = design.data.largest(shares.max()) * design.effective_rows > 1 + design.eps**0.5
         excess = xp.maximum(1 - _EXCEPTIONAL * design.size / lengths, 0)
-        return cls(lengths, shares * lengths, excess, *xp.when(unequal, of_unequal_weights, equal))
+        return cls(
+            lengths,
+            shares * lengths,
+            excess,
+            root @ root.T,
+            *xp.when(unequal, of_unequal_weights, equal),
+        )
 
 
 def _regular(design: Design, gram: Array) -> Array:

@@ -11,7 +11,8 @@ from smoothjax.design.bulk import bulk_of
 from smoothjax.design.prepare import PreparedData, prepare, prepare_penalised
 from smoothjax.design.standardized import in_standard_units
 from smoothjax.inference.density import InducedSmoothing, Kink
-from smoothjax.inference.lattice import Lattice, lattice_steps
+from smoothjax.inference.heaps import Heaps
+from smoothjax.inference.lattice import Lattice
 from smoothjax.inference.leverage import Leverage, noise_shares
 from smoothjax.losses.base import BaseLoss
 from smoothjax.penalties.composite import Composite
@@ -28,8 +29,6 @@ _SOLVED = 0.05
 _ENOUGH_ROWS = 30
 # Ties hold a coefficient in place if its inverse Hessian is that of this many narrowest windows.
 _HELD = 100
-# Heaps that are more than this many spreads of the residuals apart come from X, not from rounding.
-_WIDEST_STEP = 10
 
 
 class Diagnosis(NamedTuple):
@@ -149,8 +148,7 @@ class Examiner(NamedTuple):
     prepared: PreparedData
     l2: Array
     leverage: Leverage
-    steps: Array | None
-    """Of any lattice that y lies on."""
+    heaps: Heaps
     coarseness: Any
     """The rounding of the fit, over that of the data's type."""
     pooled: bool
@@ -160,8 +158,11 @@ class Examiner(NamedTuple):
     def of(cls, fitted: FittedData, loss: BaseLoss, coarseness: Any, pooled: bool = False) -> Any:
         (prepared, ridge), design = fitted, fitted.prepared.design
         l2 = design.xp.zeros_like(prepared.guess) if ridge is None else ridge.l2
-        steps = lattice_steps(design) if loss.linear_tails and not loss.takes_labels else None
-        return cls(prepared, l2, Leverage.of(design), steps, coarseness, pooled)
+        zeros = design.xp.zeros_like(design.data.y)
+        heaps = (
+            Heaps.of(design) if loss.linear_tails and not loss.takes_labels else Heaps(zeros, zeros)
+        )
+        return cls(prepared, l2, Leverage.of(design), heaps, coarseness, pooled)
 
     def examine(self, loss: BaseLoss, coefficients: Array) -> tuple[Influence, RowEffects]:
         design, xp = self.prepared.design, self.prepared.design.xp
@@ -226,11 +227,12 @@ class Examiner(NamedTuple):
         jump, level, variance = xp.max(right - left), loss.quantile_level, loss.slope_variance
         if level is None:
             level, variance = 0.5, data.weighted_sums(slopes**2)[0] + design.eps * jump**2
-        steps = xp.zeros_like(residuals) if self.steps is None else self.steps
-        steps = xp.where((steps > 2 * width) & (steps < _WIDEST_STEP * spread), steps, 0)
         kink = Kink(residuals, -slopes, left, right, on_fit, width, curvatures, level, variance)
+        steps, pins, ignored = self.heaps.near(design, self.leverage, kink)
         least = xp.maximum(steps / 2, floor)
-        smoothing = InducedSmoothing(design, self.leverage, kink, self._hessian, floor, least)
+        smoothing = InducedSmoothing(
+            design, self.leverage, kink, self._hessian, floor, least, pins, ignored
+        )
         windows = smoothing.settle(spread)
         inverse = windows.root @ windows.root.T
 

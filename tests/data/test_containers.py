@@ -59,6 +59,7 @@ def test_the_same_rows_in_another_order_are_refused():
     ordered, labels = FRAME.sort_values("a"), pd.Series(np.arange(200) // 5)[::-1]
     calls = [
         lambda: sj.fit(ordered, TARGET, sj.Huber()),
+        lambda: sj.fit(ordered[:-1], TARGET[:-1], sj.Huber()),
         lambda: sj.fit(X, TARGET, sj.Huber(), weights=labels),
         lambda: sj.fit_path(ordered, TARGET, sj.Huber()),
         lambda: sj.cross_validate(ordered, TARGET, sj.Huber()),

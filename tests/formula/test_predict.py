@@ -138,7 +138,14 @@ def test_a_term_keeps_what_it_learnt_from_the_fit(term, data):
 
 @pytest.mark.parametrize(
     "term",
-    ["x.rank()", "zscore(x)", "pd.qcut(x, 3)", "x.cumsum()", "{x.groupby(g).transform('max')}"],
+    [
+        "x.rank()",
+        "{g.astype('category').cat.codes}",
+        "zscore(x)",
+        "pd.qcut(x, 3)",
+        "x.cumsum()",
+        "{x.groupby(g).transform('max')}",
+    ],
 )
 def test_a_term_that_cannot_keep_it_predicts_only_the_rows_of_the_fit(term, data):
     def zscore(values):
