@@ -20,7 +20,7 @@ from smoothjax.inference.cautions import (
     require_solved,
     warn_about_terms,
 )
-from smoothjax.inference.covariance import check_fit, cluster_room
+from smoothjax.inference.covariance import check_fit, cluster_room, minimiser
 from smoothjax.inference.draws import Resampler
 from smoothjax.inference.scores import Examiner, FittedData, Influence
 from smoothjax.losses.base import BaseLoss
@@ -106,7 +106,7 @@ def draws_of(
         _examine,
         fit.loss,
         fit.penalty,
-        fit.params,
+        minimiser(fit),
         coarseness,
         intercept=fit.has_intercept,
         room=cluster_room(inputs),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from smoothjax._arrays import ArrayLike, direct_call, is_traced, require_choice, require_level
-from smoothjax._backend import Array, namespace
+from smoothjax._backend import DEVICE, Array, namespace
 from smoothjax.data.inputs import Inputs
 from smoothjax.data.rows import Data
 from smoothjax.inference.carriers import Carriers, Freedom
@@ -25,6 +25,7 @@ from smoothjax.penalties.objects import Penalty
 from smoothjax.regression.fit import fit_inputs
 from smoothjax.regression.levels import each_level
 from smoothjax.regression.result import Fit
+from smoothjax.status import SEPARATED, Status
 
 KINDS = ("robust", "hc0", "iid", "hac", "nid", "ker")
 _POOLING = ("iid", "nid", "ker")  # they borrow from other rows, so that even one row has an error
@@ -151,7 +152,7 @@ def errors_of(
         _errors,
         fit.loss,
         fit.penalty,
-        fit.params,
+        minimiser(fit),
         nearby,
         coarseness,
         intercept=fit.has_intercept,
@@ -178,6 +179,18 @@ def check_fit(fit: Fit, inputs: Inputs) -> float:
             "that was fitted; for a batch of fits, use vmap."
         )
     return max(float(np.finfo(fit.params.dtype).eps / np.finfo(inputs.dtype).eps), 1.0)
+
+
+def minimiser(fit: Fit) -> Any:
+    """The params. Where classes separate there are none: an error, or under jit NaN."""
+    if fit.loss.attains_zero:
+        return fit.params
+    separated = fit.status == SEPARATED
+    if is_traced(separated):
+        return DEVICE.where(separated[..., None], np.nan, fit.params)
+    if np.any(separated):
+        raise ValueError(f"There are no standard errors. {Status.SEPARATED.message}")
+    return fit.params
 
 
 def _noise(fit: Fit, inputs: Inputs, kind: str, lags: int | None) -> Noise:

@@ -43,8 +43,8 @@ class Kink(NamedTuple):
     on_fit: Array
     """Whether the row is at a sharp kink, where its slope is a dual value."""
     width: Array
-    curvatures: Array
-    """The loss's own, which serve where its `width` is well over the error of the fit."""
+    curvatures: Callable[[Array], Array]
+    """The loss's own, given the error of each fitted value. They serve if `width` is well more."""
     level: Any
     """0.5 for a loss that estimates no quantile."""
     variance: Array
@@ -124,7 +124,7 @@ class InducedSmoothing(NamedTuple):
         data, xp, kink = self.design.data, self.design.xp, self.kink
         windows, heaped = xp.maximum(errors, self.least), kink.on_fit & (self.least <= self.floor)
         own = (kink.width / windows - 1).clip(0, 1)
-        curved = own * kink.curvatures
+        curved = own * kink.curvatures(windows)
 
         def with_induced() -> Array:
             sharpness = 1 / xp.maximum(windows, kink.width)

@@ -21,6 +21,7 @@ _DWARFS = 10
 _PEER_SHARE, _FEWEST_PEERS = 0.3, 2
 # Heaps that are more than this many typical residuals apart come from X, and not from rounding.
 _WIDEST_STEP = 10
+_MARGIN = 1.3e-4  # so that rounding never settles a tie between whole numbers of rows
 _TOUCHING = 3  # widths of a smoothed loss, from the fit to a heap
 _SAFE = 2.5  # deviations of the gradient, that it must take to push the fit off a heap
 _MASS = 0.05  # of the rows; a smaller heap that the fit does not touch counts like any rows
@@ -39,7 +40,7 @@ class Heaps(NamedTuple):
         xp, data, rows = design.xp, design.data, design.effective_rows
         y, counts = data.gathered(data.y), data.gathered(repeats(design))
         fewest = xp.maximum(xp.sqrt(rows / design.size / 4), _FEWEST_ROWS)
-        fewest = xp.maximum(fewest, counts.sum() / _MOST_HEAPS) - 0.5  # counts have been rounded
+        fewest = xp.maximum(fewest, counts.sum() / _MOST_HEAPS) * (1 - _MARGIN)
 
         def found() -> Heaps:
             values, codes = xp.distinct(y)
@@ -89,7 +90,7 @@ def _steps(xp: Any, values: Array, sizes: Array, totals: Array) -> Array:
     neighbour with few rows in between, as for counts; or to a peer, as where some answers are
     rounded to fives and the rest are not.
     """
-    own, other = sizes[:, None], sizes[None]
+    own, other, less = sizes[:, None], sizes[None], 1 - _MARGIN
     gaps = values[None] - values[:, None]
     upward = totals[None] - other - totals[:, None]
     between, is_heap = xp.where(gaps > 0, upward, upward.T), (own > 0) & (other > 0) & (gaps != 0)
@@ -100,8 +101,8 @@ def _steps(xp: Any, values: Array, sizes: Array, totals: Array) -> Array:
         chosen = among & usable & (distances == distances.min(axis=1, keepdims=True))
         return xp.where(chosen, distances, 0).max(axis=1)
 
-    close = (between < xp.minimum(own, other)) & (own < _DWARFS * other)
+    close = (between < xp.minimum(own, other) * less) & (own < _DWARFS * other * less)
     neighbours = xp.maximum(*(nearest(is_heap & side, close) for side in (gaps > 0, gaps < 0)))
-    peers = is_heap & (other >= _PEER_SHARE * own)
-    on_grid = (peers.sum(axis=1, keepdims=True) >= _FEWEST_PEERS) & (between < _DWARFS * own)
+    peers = is_heap & (other >= _PEER_SHARE * own * less)
+    on_grid = (peers.sum(axis=1, keepdims=True) >= _FEWEST_PEERS) & (between < _DWARFS * own * less)
     return xp.maximum(neighbours, nearest(peers, on_grid))

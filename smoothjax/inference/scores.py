@@ -227,7 +227,15 @@ class Examiner(NamedTuple):
         jump, level, variance = xp.max(right - left), loss.quantile_level, loss.slope_variance
         if level is None:
             level, variance = 0.5, data.weighted_sums(slopes**2)[0] + design.eps * jump**2
-        kink = Kink(residuals, -slopes, left, right, on_fit, width, curvatures, level, variance)
+
+        def own_curvatures(errors: Array) -> Array:
+            """That of Huber's loss jumps, so it is averaged over the error of the fit."""
+            if loss.piecewise_linear:
+                return curvatures
+            low, high = (loss.derivatives(x, residuals).slope for x in (-errors, errors))
+            return (high - low) / (2 * errors)
+
+        kink = Kink(residuals, -slopes, left, right, on_fit, width, own_curvatures, level, variance)
         steps, pins, ignored = self.heaps.near(design, self.leverage, kink)
         least = xp.maximum(steps / 2, floor)
         smoothing = InducedSmoothing(

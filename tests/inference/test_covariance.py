@@ -87,3 +87,14 @@ def test_forgotten_weights_and_thin_tails_are_refused(bandwidth, rng):
         thin = sj.fit(X[:rows], Y[:rows], sj.Quantile(level, bandwidth))
         with pytest.raises(ValueError, match="too few rows"):
             sj.covariance(thin, X[:rows], Y[:rows])
+
+
+def test_classes_that_separate_in_one_group_have_no_errors():
+    x = np.column_stack([X[:, 0], np.arange(400) < 9])
+    labels = np.maximum(Y > 1, x[:, 1])
+    with pytest.warns(sj.ConvergenceWarning, match="separate"):
+        fit = sj.fit(x, labels, sj.Logistic())
+    with pytest.raises(ValueError, match="no standard errors"):
+        sj.covariance(fit, x, labels)
+    with pytest.raises(ValueError, match="no standard errors"):
+        sj.bootstrap(0, fit, x, labels)

@@ -92,10 +92,8 @@ def test_the_units_and_offsets_of_the_columns_carry_over(loss, problem):
 )
 def test_the_size_of_the_signal_does_not_matter(loss, signal, problem):
     X, y, clusters, level = problem
-    # Huber's errors jump as a row crosses the threshold, so that must be found closely.
-    tol = 1e-5 if loss is LOSSES["huber"] else None
-    params, covariances = estimates(X, y + with_ones(X) @ signal, clusters, loss(level), tol)
-    assert_same((params - signal, covariances), estimates(X, y, clusters, loss(level), tol))
+    params, covariances = estimates(X, y + with_ones(X) @ signal, clusters, loss(level))
+    assert_same((params - signal, covariances), estimates(X, y, clusters, loss(level)))
 
 
 @invariance(["smoothed", "exact"])

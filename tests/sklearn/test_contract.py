@@ -79,9 +79,11 @@ def test_masks_and_rows_in_different_orders_are_refused(model):
     shuffled, masked = y.sort_values(), np.ma.masked_greater(X, 1)
     model.fit(frame, y.set_axis(range(100, 160)))
     for call in (model.score, model.fit):
-        with pytest.raises(ValueError, match="X and y hold the same rows in different orders"):
+        with pytest.raises(
+            ValueError, match="X and y have the same row labels in different orders"
+        ):
             call(frame.sort_values(0), y)
-        with pytest.raises(ValueError, match="y and sample_weight hold the same rows"):
+        with pytest.raises(ValueError, match="y and sample_weight have the same row"):
             call(X, y, shuffled)
         with pytest.raises(ValueError, match="masked entries"):
             call(X, np.ma.masked_equal(y.to_numpy(), 1))
