@@ -46,9 +46,9 @@ def invariance(losses=tuple(LOSSES), rounded=(False, True)):
     return decorate
 
 
-def estimates(X, y, clusters, loss, tol=None, **weights):
+def estimates(X, y, clusters, loss, **weights):
     """The params, and their covariances without and with clusters."""
-    fit = sj.fit(X, y, loss, tol=tol, **weights)
+    fit = sj.fit(X, y, loss, **weights)
     covariances = [sj.covariance(fit, X, y, clusters=c, **weights) for c in (None, clusters)]
     return fit.params, np.stack(covariances, axis=-3)
 
