@@ -24,6 +24,7 @@ _LEAST_BALANCE = 0.1  # so that a window with one empty side does not widen with
 # A row of exceptional leverage could narrow its own window by its own curvature. That is left
 # out, up to this share of the Hessian.
 _MOST_LEFT_OUT = 0.7
+# A row on an exact fit takes this much of its side from its dual, and the rest from its lean.
 _DUAL_SHARE = 0.6
 _EDGE = 4.5  # deviations, beyond which a window is taken to be empty
 # A direction whose windows hold no row keeps this share of its curvature, and so gets wider ones.
@@ -44,7 +45,7 @@ class Kink(NamedTuple):
     """Whether the row is at a sharp kink, where its slope is a dual value."""
     width: Array
     curvatures: Callable[[Array], Array]
-    """The loss's own, given the error of each fitted value. They serve if `width` is well more."""
+    """The loss's own, given the error of each fitted value. For a `width` well over that."""
     level: Any
     """0.5 for a loss that estimates no quantile."""
     variance: Array
@@ -90,7 +91,6 @@ class InducedSmoothing(NamedTuple):
         unit = xp.sqrt(widening * kink.variance * self.leverage.variances) / self.leverage.lengths
         outward = xp.minimum(_OUTWARD * xp.sqrt(widening / support), _MOST_OUTWARD)
         outward, shares = (2 * kink.level - 1) * outward, noise_shares(design)
-
         hat, exceptional = self.leverage.hat, self.leverage.excess
 
         def through_windows(lengths: Array) -> tuple[Array, Array, Array]:
@@ -133,11 +133,8 @@ class InducedSmoothing(NamedTuple):
         curvatures = xp.when(data.largest(-own.min()) > -1, with_induced, curved, cheap=True)
         # An outlier has no curvature, but at an exceptional x it may still have moved the fit.
         leverages = xp.maximum(curved * gives, own * self.leverage.excess * self.leverage.hat)
-        return (
-            curvatures,
-            leverages,
-            data.total(((heaped | self.pins) & (errors <= self.floor)).sum()) > 0,
-        )
+        collapsed = (heaped | self.pins) & (errors <= self.floor)
+        return curvatures, leverages, data.total(collapsed.sum()) > 0
 
     def _induced(self, sharpness: Array, gives: Array, outward: Array, heaped: Array) -> Array:
         """The curvature of each row, through a window whose width is 1 over `sharpness`."""
@@ -147,10 +144,8 @@ class InducedSmoothing(NamedTuple):
         z = (kink.residuals * sharpness + lean - outward).clip(-_EDGE, _EDGE)
         seen = xp.exp(-0.5 * z * z) * (abs(z) < _EDGE)
         peak = self._balance(z, seen, heaped) * (kink.right - kink.left) / math.sqrt(2 * math.pi)
-        curvatures, centrality = (
-            peak * seen * sharpness * ~self.ignored,
-            4 * kink.level * (1 - kink.level),
-        )
+        curvatures = peak * seen * sharpness * ~self.ignored
+        centrality = 4 * kink.level * (1 - kink.level)
         leverages = xp.minimum(curvatures * gives, _MOST_DEBIASED)
         return curvatures * (1 + _DEBIAS * centrality * leverages)
 
