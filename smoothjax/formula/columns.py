@@ -12,11 +12,31 @@ _PLAIN = (np.dtype(np.float64), np.dtype(np.int64))
 _REAL = ("floating", "mixed-integer-float", "decimal", "empty")
 
 
-class Table(Mapping[str, Any]):
+class View(Mapping[str, Any]):
+    """Some names, with values from a function."""
+
+    def __init__(self, names: Collection[str], read: Callable[[str], Any]) -> None:
+        self.names, self.read = names, read
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+class Table(View):
     """Columns by name. Each is converted when it is first read, so the others cost nothing."""
 
     def __init__(self, names: Collection[str], read: Callable[[str], Any], index: pd.Index) -> None:
-        self.names, self.read, self.index = names, read, index
+        super().__init__(names, read)
+        self.index = index
         self._columns: dict[str, Any] = {}
 
     @classmethod
@@ -43,15 +63,6 @@ class Table(Mapping[str, Any]):
         if name not in self._columns:
             self._columns[name] = self.read(name)
         return self._columns[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
 
     def take(self, rows: Any) -> "Table":
         """With only the rows at these positions."""

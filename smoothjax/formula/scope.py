@@ -4,7 +4,7 @@ import builtins
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
@@ -15,7 +15,7 @@ from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from smoothjax.formula import categories
-from smoothjax.formula.columns import Table
+from smoothjax.formula.columns import Table, View
 from smoothjax.formula.expressions import Expression
 
 
@@ -68,8 +68,8 @@ class Scope:
         return self.table[name]
 
     def _run(self, expression: Expression, state: dict[str, Any], cast: Callable[..., Any]) -> Any:
-        columns = _View(self.table, functools.cache(lambda name: cast(self.column(name))))
-        variables = _View(self.variables, self._variable)
+        columns = View(self.table, functools.cache(lambda name: cast(self.column(name))))
+        variables = View(self.variables, self._variable)
         names = LayeredMapping(LayeredMapping(columns, name="data"), variables, _TRANSFORMS)
         bound = expression.constants | {name: self._function(name) for name in expression.functions}
         for identifier, name in expression.aliases.items():
@@ -88,25 +88,6 @@ class Scope:
         if name not in _TRANSFORMS and not hasattr(builtins, name):
             raise NameError(f"there is no function called {name}")
         return _TRANSFORMS[name] if name in _TRANSFORMS else getattr(builtins, name)
-
-
-class _View(Mapping[str, Any]):
-    """The keys of a mapping, with values from a function."""
-
-    def __init__(self, names: Mapping[str, Any], read: Callable[[str], Any]) -> None:
-        self.names, self.read = names, read
-
-    def __getitem__(self, name: str) -> Any:
-        return self.read(name)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
 
 
 def _is_whole(column: Any) -> bool:
@@ -131,7 +112,7 @@ def with_vectors(table: Table, variables: Mapping[str, Any]) -> Table:
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", None)
         return isinstance(shape, tuple) and shape[:1] == table.index.shape
 
-    class Names(_View):
+    class Names(View):
         def __contains__(self, name: Any) -> bool:
             return name in table or has_rows(variables.get(name))
 

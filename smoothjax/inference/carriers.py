@@ -1,7 +1,8 @@
 """How many rows and clusters carry each coefficient, and the degrees of freedom that follow.
 
 A row that has a share s of a coefficient's variance counts as in Satterthwaite's formula: there are
-1 / sum s^2 of them. Shares are those of least squares with equal noise (Bell and McCaffrey).
+1 / sum s^2 of them. Shares are those of least squares (Bell and McCaffrey), with equal noise in
+all rows but those at an exceptional x.
 """
 
 from typing import Any, NamedTuple
